@@ -1,0 +1,1 @@
+"""Training a task from a recipe."""
