@@ -1,0 +1,59 @@
+"""All that differs between TensorFlow and JAX: compiling, differentiating and looping."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+
+from pgdl.errors import InputError
+from pgdl.tensors import Tensor
+
+NAME: str = keras.backend.backend()
+
+if NAME == "tensorflow":
+    import tensorflow as tf
+
+    # On a GPU, both back ends round the operands of a product to ten bits unless told not to.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+elif NAME == "jax":
+    import jax
+
+    jax.config.update("jax_default_matmul_precision", "highest")
+else:
+    raise InputError(f"Keras is set to the {NAME} back end. Set KERAS_BACKEND to tensorflow or jax.")
+
+
+def compiled(function: Callable[..., Any], batched: Sequence[Tensor], shared: Any) -> Callable[..., Any]:
+    """`function(batched, shared)`, for arguments like these. The length of a batched array may vary."""
+    if NAME == "jax":
+        return jax.jit(function)  # type: ignore[no-any-return]
+    rows = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in batched]
+    rest = tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), shared)
+    return tf.function(function, autograph=False).get_concrete_function(rows, rest)  # type: ignore[no-any-return]
+
+
+def vjp(function: Callable[[Any], tuple[Tensor, Any]], primals: Any) -> tuple[Tensor, Callable[..., Any], Any]:
+    """For `function(primals) = (output, extras)`: the output, its pullback, and the extras."""
+    if NAME == "jax":
+        output, pullback, extras = jax.vjp(function, primals, has_aux=True)
+        return output, lambda cotangent: pullback(cotangent)[0], extras
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        tape.watch(primals)
+        output, extras = function(primals)
+    return output, lambda cotangent: tape.gradient(output, primals, cotangent, "zero"), extras
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, Tensor]], state: Any, inputs: Any) -> tuple[Any, Tensor]:
+    """`state, output = step(state, row)` over the rows of `inputs`: the last state, and the outputs stacked."""
+    if NAME == "jax":
+        return jax.lax.scan(step, state, inputs)  # type: ignore[no-any-return]
+    length = tf.shape(tf.nest.flatten(inputs)[0])[0]
+
+    def body(index: Tensor, state: Any, outputs: Any) -> tuple[Tensor, Any, Any]:
+        state, output = step(state, tf.nest.map_structure(lambda rows: tf.gather(rows, index), inputs))
+        return index + 1, state, outputs.write(index, output)
+
+    # One iteration at a time: keras.ops.scan runs ten at once, with ten times the memory.
+    start = (0, state, tf.TensorArray(tf.float32, length))
+    _, state, outputs = tf.while_loop(lambda index, *_: index < length, body, start, parallel_iterations=1)
+    return state, outputs.stack()

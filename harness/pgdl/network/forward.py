@@ -1,0 +1,107 @@
+"""The network inside a compiled program: tensors in, tensors out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pgdl.network.graph import Graph, Site
+from pgdl.tensors import Tensor, ops
+
+Edit = Callable[[Site, Tensor, "Trace"], Tensor]
+
+
+class Trace(list[Tensor]):
+    """The tensor at every site, indexed by a site or its number; `trace[-1]` is the logits."""
+
+    def __getitem__(self, site: Any) -> Tensor:
+        return super().__getitem__(site.index if isinstance(site, Site) else site)
+
+
+@dataclass(frozen=True)
+class Forward:
+    """What `Network.map` and `Network.run` pass to a program as its first argument."""
+
+    _graph: Graph
+    kernels: Sequence[Tensor]
+    biases: Sequence[Tensor]
+    _others: Sequence[Tensor]
+
+    @property
+    def layers(self) -> list[tuple[Site, Site]]:
+        """Each layer's input `a`, and its output `z` before the activation."""
+        self._graph.require_layers()
+        sites = self._graph.sites
+        return [(sites[sites[index].inputs[0]], sites[index]) for index in self._graph.layers]
+
+    def __call__(self, x: Tensor, edit: Edit | None = None) -> Tensor:
+        """The logits."""
+        return self.trace(x, edit)[-1]
+
+    def trace(self, x: Tensor, edit: Edit | None = None) -> Trace:
+        """Every tensor on the way. `edit(site, tensor, trace so far)` gives the tensor to go on with."""
+        trace = Trace()
+        for site in self._graph.sites:
+            value = self.apply(site, *(trace[source] for source in site.inputs)) if site.index else x
+            trace.append(edit(site, value, trace) if edit else value)
+        return trace
+
+    def apply(self, site: Site, *inputs: Tensor) -> Tensor:
+        """The one operation whose output is `site`."""
+        step = self._graph.steps[site.index]
+        if step.linear:
+            layer = self._graph.layers.index(site.index)
+            return step.linear(inputs[0], self.kernels[layer], self.biases[layer])
+        assert step.function
+        return step.function(inputs, [self._others[self._graph.other_weights.index(w)] for w in step.weights])
+
+    def linear(self, layer: int, a: Tensor) -> Tensor:
+        """W a, without the bias."""
+        linear = self._graph.steps[self._graph.layers[layer]].linear
+        assert linear
+        return linear(a, self.kernels[layer])
+
+    def linearize(self, x: Tensor, sites: Sequence[Site]) -> tuple[Trace, Callable[[Tensor], list[Tensor]]]:
+        """The trace, and the function from weights on the logits to their gradient at each of `sites`."""
+        distinct = list(dict.fromkeys(sites))
+
+        def shifted(offsets: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            at = dict(zip(distinct, offsets, strict=True))
+            trace = self.trace(x, lambda site, value, _: value + at[site] if site in at else value)
+            return trace[-1], list(trace)
+
+        zeros = [ops.zeros((ops.shape(x)[0], *site.shape)) for site in distinct]
+        _, pullback, trace = ops.vjp(shifted, zeros)
+
+        def gradients(weights: Tensor) -> list[Tensor]:
+            at = dict(zip(distinct, pullback(weights), strict=True))
+            return [at[site] for site in sites]
+
+        return Trace(trace), gradients
+
+    def with_weights(self, kernels: Sequence[Tensor], biases: Sequence[Tensor]) -> "Forward":
+        return replace(self, kernels=kernels, biases=biases)
+
+    def copies(self, x: Tensor, kernels: Sequence[Tensor], biases: Sequence[Tensor], *, shared: bool) -> Tensor:
+        """Logits of shape (copies, examples, classes) from copies of the network that have their own weights.
+
+        A kernel has the shape (copies, outputs, *taps, inputs). Either all copies see the same `x` (`shared`),
+        or its rows run copy by copy.
+        """
+        count = biases[0].shape[0]
+        values, common = [x], [shared]
+        for site, step in zip(self._graph.sites[1:], self._graph.steps[1:], strict=True):
+            common.append(not step.linear and all(common[source] for source in site.inputs))
+            if step.linear:
+                layer, (source,) = self._graph.layers.index(site.index), site.inputs
+                values.append(
+                    step.linear.copies(values[source], kernels[layer], biases[layer], shared=common[source])
+                )
+                continue
+            inputs = [
+                ops.tile(values[i], (count,) + (1,) * (len(values[i].shape) - 1))
+                if common[i] > common[-1]
+                else values[i]
+                for i in site.inputs
+            ]
+            values.append(self.apply(site, *inputs))
+        return ops.reshape(values[-1], (count, -1, *self._graph.sites[-1].shape))
