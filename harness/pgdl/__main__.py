@@ -1,0 +1,3 @@
+from pgdl.cli import main
+
+main()

@@ -1,0 +1,89 @@
+"""Options that several commands share."""
+
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pgdl.errors import InputError
+
+Command = Callable[..., Any]
+
+
+def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+def _post_mortem(command: Command) -> Command:
+    @functools.wraps(command)
+    def run(**arguments: Any) -> Any:
+        try:
+            return command(**arguments)
+        except (InputError, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            if not (arguments["debug"] and sys.stdin.isatty()):
+                raise
+            import pdb
+            import traceback
+
+            traceback.print_exc()
+            pdb.post_mortem(error.__traceback__)
+            raise click.exceptions.Exit(1) from None
+
+    return run
+
+
+def measure_option(default: str) -> Callable[[Command], Command]:
+    help = f"A name with parameters (name:key=value,...), all, a .py file, or a kit folder or zip. Repeatable. {default}"
+    return click.option("-m", "--measure", "measures", multiple=True, metavar="M", help=help)
+
+
+format_option = click.option(
+    "--format", "style", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True
+)
+out_option = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Also write JSON, CSV and an HTML report here.",
+)
+scoring_options = _all_of(
+    click.option("--metric", type=click.Choice(["cmi", "cmi-v1"]), default="cmi", show_default=True),
+    click.option("--target", type=click.Choice(["gap", "test-error"]), default="gap", show_default=True),
+    click.option(
+        "--permutations", type=int, metavar="N", help="Draws for chance levels and intervals; 0 for none."
+    ),
+)
+
+
+def running_options(time_limit: float = 300) -> Callable[[Command], Command]:
+    return _all_of(
+        format_option,
+        click.option("--seed", type=int, default=0, show_default=True),
+        click.option(
+            "-j", "--jobs", type=int, metavar="N", help="Worker processes.  [default: to suit the machine]"
+        ),
+        click.option(
+            "--time-limit",
+            type=float,
+            default=time_limit,
+            show_default=True,
+            metavar="SECONDS",
+            help="For a measure on a model.",
+        ),
+        click.option(
+            "--memory-limit", metavar="SIZE", help="For each worker, such as 4GB.  [default: 80% of memory]"
+        ),
+        click.option(
+            "--no-cache", "cache", flag_value=False, default=True, help="Neither read nor store results."
+        ),
+        click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
+        click.option(
+            "--debug", is_flag=True, help="Run in this process, uncached and with no limits, for pdb."
+        ),
+        _post_mortem,
+    )

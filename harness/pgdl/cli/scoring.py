@@ -1,0 +1,48 @@
+"""`pgdl score` and `pgdl predict`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import pgdl
+from pgdl.cli.options import measure_option, out_option, running_options, scoring_options
+from pgdl.cli.output import finish, report_failures, show
+from pgdl.report import tables
+
+_DEFAULT = " [default: geometric-mean-noise-stability]"
+
+
+@click.command()
+@click.argument("tasks", nargs=-1, metavar="[TASK]...")
+@measure_option(_DEFAULT)
+@click.option("--predictions", multiple=True, metavar="DIR", help="Score existing .predict files. Repeatable.")
+@scoring_options
+@out_option
+@running_options()
+def score(style: str, **arguments: Any) -> None:
+    """Score measures against the models' generalization.
+
+    TASK is a task's folder, an input_data folder or an archive's root. With none, the bundled task.
+    """
+    rows = show("scores", pgdl.score(**arguments), style, tables.scores)
+    for row in rows:
+        report_failures(f"{row['measure']} on {row['task']}", row["failures"])
+    finish([row for row in rows if row["partial"]])
+
+
+@click.command()
+@click.argument("tasks", nargs=-1, metavar="[TASK]...")
+@measure_option(_DEFAULT)
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Write <task>.predict files here.")
+@running_options()
+def predict(style: str, **arguments: Any) -> None:
+    """Compute a measure's values; needs no reference data."""
+    failed = [
+        row for row in show("results", pgdl.predict(**arguments), style, tables.results) if row["value"] is None
+    ]
+    for measure, task in dict.fromkeys((row["measure"], row["task"]) for row in failed):
+        report_failures(
+            f"{measure} on {task}", (r for r in failed if (r["measure"], r["task"]) == (measure, task))
+        )
+    finish(failed)

@@ -1,0 +1,55 @@
+"""One model's measures on one worker, under the limits. The same code runs here and on a cluster."""
+
+from dataclasses import dataclass
+
+import psutil
+
+from pgdl.running import evaluation, sandbox
+from pgdl.running.evaluation import Request, Step
+from pgdl.running.process import Worker, WorkerLost
+from pgdl.running.results import Outcome
+
+OPENING_SECONDS = 600  # importing TensorFlow and reading a model are not the measure's time
+IMPORT_GRACE_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory: int | None
+    confinement: sandbox.Confinement | None = None
+
+
+def run_step(worker: Worker, step: Step, request: Request, limits: Limits) -> Outcome:
+    allowed = {"open": max(limits.seconds, OPENING_SECONDS), "evaluate": limits.seconds}
+    seconds = allowed.get(step, limits.seconds + IMPORT_GRACE_SECONDS)
+    memory = limits.memory or int(0.8 * psutil.virtual_memory().total)
+    try:
+        if limits.confinement:
+            arguments = step, request, limits.confinement, worker.share
+            outcome = worker.call(sandbox.relay, *arguments, seconds=seconds, memory=memory)
+        else:
+            outcome = worker.call(evaluation.perform, step, request, seconds=seconds, memory=memory)
+    except WorkerLost as lost:
+        outcome = Outcome(lost.status, reason=lost.reason, seconds=seconds if lost.status == "timeout" else 0.0)
+    if outcome.status == "ok" and outcome.seconds > seconds and not request.debug:
+        return Outcome("timeout", reason=f"ran past the time limit of {seconds:g} s", seconds=outcome.seconds)
+    return outcome
+
+
+def evaluate(worker: Worker, request: Request, limits: Limits) -> tuple[Step, Outcome]:
+    """The step that was reached, and its outcome. The model stays open in the worker for its next measure."""
+    opened = request.model, request.data
+    worker.dedicate(request.entry.owner, may_recycle=worker.holding != opened)
+    printed = ""
+    for step in ("open", "import", "evaluate")[worker.holding == opened :]:
+        if step == "open":
+            worker.holding = None
+        outcome = run_step(worker, step, request, limits)
+        printed += outcome.output
+        if outcome.status in ("crashed", "out-of-memory"):
+            worker.close()
+        if outcome.status != "ok":
+            break
+        worker.holding = opened
+    return step, Outcome(**vars(outcome) | {"output": printed})

@@ -1,0 +1,1 @@
+"""The arithmetic of scores: NumPy alone, with no I/O."""

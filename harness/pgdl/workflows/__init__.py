@@ -1,0 +1,1 @@
+"""What the commands do: score, predict, rank and leaderboard."""

@@ -1,0 +1,228 @@
+"""`pgdl.rank`: models in order of predicted generalization, with no test labels."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from pgdl.errors import InputError, Undefined, Unsupported
+from pgdl.formats.datasets import Source, as_float, find_source
+from pgdl.formats.documents import children
+from pgdl.formats.models import INITIAL_WEIGHTS, SAVED_SUFFIXES, is_model_folder
+from pgdl.formats.reference import load_reference
+from pgdl.progress import progress
+from pgdl.report import files
+from pgdl.running import evaluation
+from pgdl.running.entries import Entry, Specs
+from pgdl.running.jobs import OPENING_SECONDS
+from pgdl.running.options import Options, Running
+from pgdl.running.process import Worker, WorkerLost
+from pgdl.running.results import Result
+from pgdl.running.runner import Runner
+from pgdl.scoring.ranking import AGREEMENT, disagreement, order_models, ranking_quality
+from pgdl.tasks import Task, reference_file
+from pgdl.workflows.fitness import AS_GIVEN, Fitness, Scaling, assess
+from pgdl.workflows.judging import provenance
+
+DEFAULT_MEASURE = "synthetic-holdout:predict=error"
+UNDERFIT = 0.05  # this far below the best training accuracy, a small gap says nothing good of a model
+
+
+def rank(
+    models: str | Path | Iterable[str | Path],
+    train: str | Path | None = None,
+    measures: Specs = DEFAULT_MEASURE,
+    *,
+    unlabelled: str | Path | None = None,
+    repeats: int = 3,
+    out: str | Path | None = None,
+    **running: Unpack[Running],
+) -> pd.DataFrame:
+    """Order models, best first. Those that do not fit the data come after the others, and those that fail last.
+
+    Values are those of the given seed; `repeats` seeds in all show which neighbours are tied.
+    """
+    options, folder = Options(**running), files.prepare(out)
+    paths = _find_models([models] if isinstance(models, str | Path) else list(models))
+    homes = {path.absolute().parent for path in paths.values()}
+    home = homes.pop() if len(homes) == 1 else None
+    if train is None and not (home and (home / "dataset_1").is_dir()):
+        raise InputError("the models are not those of one task. Give their training data with --train.")
+    if repeats < 1:
+        raise InputError(f"repeats is {repeats}. Give 1 or more.")
+    reference = load_reference(home) if home and reference_file(home) else None
+    source = _read_once(find_source(train or home or ""))
+    extra = None if unlabelled is None else _read_once(find_source(unlabelled, "test"))
+    everyone, scalings = Task("models", Path(), paths, source), dict[str, Scaling]()
+
+    def unlabelled_for(task: Task) -> Source:
+        if extra is None:
+            raise InputError("a measure wants unlabelled inputs. Give them with --unlabelled.")
+        return scaled(extra, scalings[task.name])
+
+    scaled = functools.cache(_scaled)
+    with Runner(options, [everyone], unlabelled=unlabelled_for) as runner:
+        entries = runner.entries(measures or DEFAULT_MEASURE)
+        fitness, failures = _assess_all(runner, everyone, extra, entries[0])
+        scalings |= {str(found.scaling): found.scaling for found in fitness.values()}
+        tasks = [
+            Task(
+                name,
+                Path(),
+                {m: paths[m] for m in fitness if fitness[m].scaling == scaling},
+                scaled(source, scaling),
+            )
+            for name, scaling in scalings.items()
+        ]
+        runs = [runner.run(tasks, entries, (options.seed + repeat) % 2**31) for repeat in range(repeats)]
+    rows, attributes = _ranking(paths, fitness, failures, runs, [entry.label for entry in entries])
+    quality = ranking_quality(rows, reference) if reference else None
+    named = [replace(result, task="training data") for result in runs[0]]
+    frame = files.frame_of(rows, **attributes, quality=quality, **provenance(options, named))
+    if folder:
+        files.write_report(folder, "ranking", frame, {})
+    return frame
+
+
+def _find_models(locations: list[str | Path]) -> dict[str, Path]:
+    """By name: the file's or folder's own, or its path where two share one."""
+
+    def below(path: Path, depth: int) -> list[Path]:
+        if not path.is_dir():
+            return [path] if path.suffix.lower() in SAVED_SUFFIXES and path.name != INITIAL_WEIGHTS else []
+        if is_model_folder(path) or [child.name for child in children(path)] == ["model.keras"]:
+            return [path]
+        inner = [
+            child for child in children(path) if depth and child.name not in ("dataset_1", "reference_data")
+        ]
+        return [model for child in inner for model in below(child, depth - 1)]
+
+    found: dict[Path, Path] = {}
+    for path in (Path(location).expanduser() for location in locations):
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder. Give model folders, or .keras or .h5 files.")
+        if not (models := below(path, 3) if path.is_dir() else [path]):
+            raise InputError(f"{path}: holds no model. Give PGDL model folders, or .keras or .h5 files.")
+        found |= {model.resolve(): model for model in models}
+    if not found:
+        raise InputError("no model was given.")
+    uses = Counter(path.absolute().name for path in found.values())
+    return {
+        path.absolute().name if uses[path.absolute().name] == 1 else str(path): path for path in found.values()
+    }
+
+
+def _read_once(source: Source) -> Source:
+    return replace(source, reader=functools.cache(source.reader))
+
+
+def _scaled(source: Source, scaling: Scaling) -> Source:
+    def read() -> Any:
+        return scaling(as_float(source.inputs())), source.reader()[1]
+
+    return (
+        source if scaling == AS_GIVEN else replace(source, reader=read, variant=f"{source.variant} {scaling}")
+    )
+
+
+def _assess_all(
+    runner: Runner, task: Task, extra: Source | None, entry: Entry
+) -> tuple[dict[str, Fitness], dict[str, str]]:
+    data = str(runner.decoded(task.train))
+    unlabelled = extra and str(runner.decoded(extra, labelled=False) / "x.npy")
+    x = task.train.inputs()
+    if extra and extra.inputs()[0].size != x[0].size:
+        raise InputError(
+            f"{extra.name}: has inputs of shape {extra.inputs().shape[1:]}. Give them as {x.shape[1:]}."
+        )
+
+    def assess_one(worker: Worker, model: str) -> Iterator[tuple[str, Fitness | str]]:
+        path = str(task.models[model].absolute())
+        request = evaluation.Request(
+            entry, str(runner.scratch), path, data, unlabelled, debug=runner.options.debug
+        )
+        worker.dedicate(entry.owner)
+        try:
+            raw_pixels = x.dtype == np.uint8 and x.ndim > 2
+            yield (
+                model,
+                worker.call(
+                    _assess, request, raw_pixels, seconds=2 * OPENING_SECONDS, memory=runner.limits.memory
+                ),
+            )
+        except WorkerLost as lost:
+            yield model, f"{path}: {lost.reason}"
+
+    found = {}
+    with progress("Checking models", len(task.models)) as advance:
+        for model, outcome in runner.pool.work_through(list(task.models), assess_one):
+            found[model] = outcome
+            advance(1)
+    fitness = {model: item for model in task.models if isinstance(item := found[model], Fitness)}
+    return fitness, {model: item for model, item in found.items() if isinstance(item, str)}
+
+
+def _assess(request: evaluation.Request, raw_pixels: bool) -> Fitness | str:
+    """In a worker."""
+    opened = evaluation.perform("open", request)
+    if opened.status != "ok":
+        return str(opened.reason)
+    try:
+        return assess(evaluation.open_network(), evaluation.load_arrays(request), raw_pixels=raw_pixels)
+    except (InputError, Undefined, Unsupported) as error:
+        return str(error)
+    except Exception as error:  # whatever one odd model raises, the rest are ranked
+        return evaluation.explain(error)[1]
+
+
+def _ranking(
+    paths: dict[str, Path],
+    fitness: dict[str, Fitness],
+    failures: dict[str, str],
+    runs: list[list[Result]],
+    labels: list[str],
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    best = max((found.accuracy for found in fitness.values() if not found.fault), default=0)
+    faults = {model: found.fault for model, found in fitness.items() if found.fault}
+    for model, found in fitness.items():
+        if found.accuracy < best - UNDERFIT:
+            faults.setdefault(
+                model, f"did not fit its training data: {found.accuracy:.1%}, where others reach {best:.1%}"
+            )
+    for result in runs[0]:
+        if result.value is None:
+            failures.setdefault(result.model, f"{result.measure}: {result.reason}")
+    measured = [model for model in fitness if model not in failures]
+    values = [pd.DataFrame(np.nan, measured, labels) for _ in runs]
+    for table, result in ((table, result) for table, run in zip(values, runs, strict=True) for result in run):
+        if result.model in measured and result.value is not None:
+            table.loc[result.model, result.measure] = result.value
+    guesses = {model: found for model in measured if (found := fitness[model].predictions) is not None}
+    if guesses and (apart := disagreement(guesses, [model for model in guesses if model not in faults])):
+        values = [table.assign(**{AGREEMENT: pd.Series(apart)}) for table in values]
+    ordered, taus = order_models(values, faults)
+    rows = []
+    for model, placing in itertools.chain(
+        ordered.items(), ((model, None) for model in paths if model in failures)
+    ):
+        found_fit = fitness.get(model)
+        reasons = [reason for reason in (faults.get(model), failures.get(model)) if reason]
+        rows.append(
+            {"rank": None, "model": model, "value": None, "tied_with": [], "values": {}, "ranks": {}}
+            | (placing or {})
+            | {
+                "train_accuracy": found_fit and found_fit.accuracy,
+                "inputs": found_fit and found_fit.scaling.name,
+                "status": "failed" if model in failures else "unfit" if model in faults else "ok",
+                "reason": "; ".join(reasons) or None,
+                "outside_rule": AGREEMENT in values[0] or any(result.outside_rule for result in runs[0]),
+                "path": str(paths[model]),
+            }
+        )
+    return rows, {"measures": list(values[0].columns), "taus_between_measures": taus}

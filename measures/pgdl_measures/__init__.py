@@ -1,0 +1,11 @@
+"""The built-in measures: an ordinary plugin, which uses only pgdl's public names."""
+
+import pgdl
+from pgdl_measures import all_layer, augmentation, flatness, margins, mixup, noise, norms, spectra, transport
+
+_MODULES = (all_layer, augmentation, flatness, margins, mixup, noise, norms, spectra, transport)
+
+
+@pgdl.hookimpl
+def pgdl_measures() -> list[pgdl.Measure]:
+    return [item for module in _MODULES for item in vars(module).values() if isinstance(item, pgdl.Measure)]

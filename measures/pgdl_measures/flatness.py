@@ -1,0 +1,130 @@
+"""How far the weights can be moved before the training accuracy falls (Jiang et al., 2020)."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import pgdl
+from pgdl import Array, Samples, Tensor, ops
+from pgdl_measures.parameters import Count, Fraction
+
+MAGNITUDE_FLOOR = 1e-3
+_BISECTIONS = 4
+_EXPANSIONS = 12
+
+
+@pgdl.measure
+def pac_bayes_flatness(
+    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 768, draws: Count = 48, drop: Fraction = 0.1
+) -> float:
+    """1 / sigma^2, where Gaussian noise of deviation sigma on every weight costs `drop` of the training accuracy.
+
+    Each of the `draws` of noise is tried on its own share of the samples.
+    """
+    cost = _cost_of_noise(net, data.sample(samples), draws, lambda sigma, _: sigma)
+    return _radius(cost, drop, start=0.3 * _typical_weight(net)) ** -2
+
+
+@pgdl.measure
+def pac_bayes_magnitude_flatness(
+    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 768, draws: Count = 48, drop: Fraction = 0.1
+) -> float:
+    """As pac-bayes-flatness, with a deviation of sqrt(sigma^2 w^2 + 0.001^2) on each weight w."""
+    cost = _cost_of_noise(
+        net, data.sample(samples), draws, lambda sigma, w: np.sqrt((sigma * w) ** 2 + MAGNITUDE_FLOOR**2)
+    )
+    return _radius(cost, drop, start=0.25) ** -2
+
+
+@pgdl.measure
+def sharpness(
+    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 128, steps: Count = 2, drop: Fraction = 0.1
+) -> float:
+    """1 / alpha^2, where the worst change of at most alpha in each weight costs `drop` of the training accuracy.
+
+    The worst change is sought by `steps` of projected ascent on the sign of the loss's gradient.
+    """
+    sample, weights = data.sample(samples), _weights(net)
+    accuracy = float(np.mean(net.margins(sample) > 0))
+
+    def uphill(moved: pgdl.Network) -> list[Array]:
+        return [np.sign(part) for part in moved.total(_loss_gradient, sample.x, sample.y, passes=3)]
+
+    first = uphill(net)
+
+    def cost(alpha: float) -> float:
+        change, costs = first, []
+        for step in range(steps):
+            moved = _with(net, [w + alpha * part for w, part in zip(weights, change, strict=True)])
+            costs.append(accuracy - moved.accuracy(sample))
+            if step + 1 < steps:
+                change = [np.clip(part + more, -1, 1) for part, more in zip(change, uphill(moved), strict=True)]
+        return max(costs)
+
+    return _radius(cost, drop, start=0.01 * _typical_weight(net)) ** -2
+
+
+def _cost_of_noise(
+    net: pgdl.Network, data: pgdl.Data, draws: int, deviation: Callable[[float, Array], Array | float]
+) -> Callable[[float], float]:
+    """The same draws serve every sigma, so that the cost is a smooth function to search."""
+    weights, accuracy = _weights(net), float(np.mean(net.margins(data) > 0))
+    shares = [data.take(slice(draw, None, draws)) for draw in range(min(draws, len(data)))]
+
+    def cost(sigma: float) -> float:
+        deviations, correct = [deviation(sigma, w) for w in weights], 0.0
+        for draw, share in enumerate(shares):
+            rng = data.rng(f"weights {draw}")
+            noisy = [
+                w + d * rng.standard_normal(w.shape, np.float32)
+                for w, d in zip(weights, deviations, strict=True)
+            ]
+            correct += _with(net, noisy).accuracy(share) * len(share)
+        return accuracy - correct / len(data)
+
+    return cost
+
+
+def _radius(cost: Callable[[float], float], drop: float, start: float) -> float:
+    """Where `cost` reaches `drop`: bracketed, bisected and then interpolated, all in the logarithm."""
+    ends: dict[bool, tuple[float, float]] = {}
+
+    def probe(position: float) -> bool:
+        value = cost(float(np.exp(position)))
+        ends[value >= drop] = position, value
+        return value >= drop
+
+    position = np.log(start)
+    for _ in range(_EXPANSIONS):
+        position += np.log(1 / 3 if probe(position) else 3)
+        if len(ends) == 2:
+            break
+    else:
+        raise pgdl.Undefined(
+            f"{'every' if True in ends else 'no'} change of the weights costs {drop} of the accuracy"
+        )
+    for _ in range(_BISECTIONS):
+        probe((ends[False][0] + ends[True][0]) / 2)
+    (near, small), (far, large) = ends[False], ends[True]
+    return float(np.exp(near + (far - near) * (drop - small) / (large - small)))
+
+
+def _weights(net: pgdl.Network) -> list[Array]:
+    return [layer.kernel for layer in net.layers] + [layer.bias for layer in net.layers]
+
+
+def _with(net: pgdl.Network, weights: Sequence[Array]) -> pgdl.Network:
+    return net.with_weights(weights[: len(weights) // 2], weights[len(weights) // 2 :])
+
+
+def _typical_weight(net: pgdl.Network) -> float:
+    return float(np.median([np.sqrt(np.mean(np.square(layer.kernel))) for layer in net.layers])) or 1.0
+
+
+def _loss_gradient(f: pgdl.Forward, x: Tensor, y: Tensor) -> list[Tensor]:
+    logits, pullback, _ = ops.vjp(lambda w: (f.with_weights(*w)(x), ()), [list(f.kernels), list(f.biases)])
+    # The label's entry is minus the sum of the others: 1 - p would round to zero on a well fitted example.
+    own = ops.one_hot(y, logits.shape[1])
+    others = ops.softmax(logits) * (1 - own)
+    kernels, biases = pullback(others - own * ops.sum(others, axis=1, keepdims=True))
+    return [*kernels, *biases]
