@@ -33,6 +33,10 @@ class _Ops(_Deferred):
         """`state, output = step(state, row)` over the rows of `inputs`: the last state and all outputs."""
         return backend.scan(step, state, inputs)  # type: ignore[no-any-return]
 
+    def fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiled with XLA, which is faster for chains of cheap operations and slower for convolutions."""
+        return backend.fused(function)  # type: ignore[no-any-return]
+
     def row_dot(self, first: Tensor, second: Tensor) -> Tensor:
         """The inner product of each example of one batch with the same example of another."""
         return self.sum(first * second, axis=tuple(range(1, len(first.shape))))

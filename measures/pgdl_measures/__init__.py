@@ -1,7 +1,10 @@
 """The built-in measures: an ordinary plugin, which uses only pgdl's public names."""
 
+import click
+
 import pgdl
 from pgdl_measures import all_layer, augmentation, flatness, margins, mixup, noise, norms, spectra, transport
+from pgdl_measures.pnml import commands
 
 _MODULES = (all_layer, augmentation, flatness, margins, mixup, noise, norms, spectra, transport)
 
@@ -9,3 +12,8 @@ _MODULES = (all_layer, augmentation, flatness, margins, mixup, noise, norms, spe
 @pgdl.hookimpl
 def pgdl_measures() -> list[pgdl.Measure]:
     return [item for module in _MODULES for item in vars(module).values() if isinstance(item, pgdl.Measure)]
+
+
+@pgdl.hookimpl
+def pgdl_commands() -> list[click.Command]:
+    return [commands.pnml]

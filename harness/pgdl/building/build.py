@@ -17,6 +17,7 @@ from pgdl.formats.datasets import as_float, find_source
 from pgdl.formats.documents import a_few, read_json
 from pgdl.formats.shards import write_shards
 from pgdl.progress import note, progress
+from pgdl.running.startup import start_keras
 from pgdl.running.pool import Pool
 from pgdl.running.process import Worker, WorkerLost, cores
 
@@ -129,6 +130,7 @@ def _train_missing(
 
 
 def _train(folder: Path, record: Path, settings: Settings, arrays: Path) -> None:
+    start_keras()
     from pgdl.building.training import train_into
 
     train_into(folder, record, settings, arrays, zlib.crc32(settings.model_dump_json().encode()) >> 1)

@@ -9,7 +9,7 @@ from pgdl.building.recipe import Settings
 from pgdl.data import Array, Data
 from pgdl.formats.shards import write_shards
 from pgdl.network.network import Network
-from pgdl.running.evaluation import import_keras
+from pgdl.running.startup import start_keras
 
 # Task name: channels, classes, families.
 SPECIMENS: dict[str, tuple[int, int, tuple[Any, ...]]] = {
@@ -20,7 +20,7 @@ SPECIMENS: dict[str, tuple[int, int, tuple[Any, ...]]] = {
 
 
 def write_specimens(root: Path) -> None:
-    import_keras()
+    start_keras()
     import keras
 
     from pgdl.building.families import new_model, save_initial_weights, save_model

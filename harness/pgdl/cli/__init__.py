@@ -1,6 +1,5 @@
 """The `pgdl` command. Each subcommand is one call of the Python API, imported only when it runs."""
 
-import os
 import signal
 import sys
 from typing import Any
@@ -53,6 +52,5 @@ for command in (measures.measures, tasks.tasks, tasks.cache):
 
 
 def main() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # clean up, as on Ctrl-C
     pgdl()

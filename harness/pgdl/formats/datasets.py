@@ -80,8 +80,12 @@ def load_data(location: str | Path, split: Split = "train", *, seed: int = 0) ->
     return Data(as_float(x), y, seed)
 
 
+def is_raw_pixels(x: Array) -> bool:
+    return x.dtype == np.uint8 and x.ndim > 2
+
+
 def as_float(x: Array) -> Array:
-    return x / np.float32(255) if x.dtype == np.uint8 and x.ndim > 2 else np.asarray(x, np.float32)
+    return x / np.float32(255) if is_raw_pixels(x) else np.asarray(x, np.float32)
 
 
 def find_source(location: str | Path, split: Split = "train") -> Source:

@@ -32,6 +32,10 @@ def compiled(function: Callable[..., Any], batched: Sequence[Tensor], shared: An
     return tf.function(function, autograph=False).get_concrete_function(rows, rest)  # type: ignore[no-any-return]
 
 
+def fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function if NAME == "jax" else tf.function(function, autograph=False, jit_compile=True)
+
+
 def vjp(function: Callable[[Any], tuple[Tensor, Any]], primals: Any) -> tuple[Tensor, Callable[..., Any], Any]:
     """For `function(primals) = (output, extras)`: the output, its pullback, and the extras."""
     if NAME == "jax":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pgdl.network.copies import run_copies
 from pgdl.network.graph import Graph, Site
 from pgdl.tensors import Tensor, ops
 
@@ -82,26 +83,9 @@ class Forward:
         return replace(self, kernels=kernels, biases=biases)
 
     def copies(self, x: Tensor, kernels: Sequence[Tensor], biases: Sequence[Tensor], *, shared: bool) -> Tensor:
-        """Logits of shape (copies, examples, classes) from copies of the network that have their own weights.
+        """Logits of shape (copies, classes, examples) from copies of the network that have their own weights.
 
         A kernel has the shape (copies, outputs, *taps, inputs). Either all copies see the same `x` (`shared`),
         or its rows run copy by copy.
         """
-        count = biases[0].shape[0]
-        values, common = [x], [shared]
-        for site, step in zip(self._graph.sites[1:], self._graph.steps[1:], strict=True):
-            common.append(not step.linear and all(common[source] for source in site.inputs))
-            if step.linear:
-                layer, (source,) = self._graph.layers.index(site.index), site.inputs
-                values.append(
-                    step.linear.copies(values[source], kernels[layer], biases[layer], shared=common[source])
-                )
-                continue
-            inputs = [
-                ops.tile(values[i], (count,) + (1,) * (len(values[i].shape) - 1))
-                if common[i] > common[-1]
-                else values[i]
-                for i in site.inputs
-            ]
-            values.append(self.apply(site, *inputs))
-        return ops.reshape(values[-1], (count, -1, *self._graph.sites[-1].shape))
+        return run_copies(self._graph, self.apply, x, kernels, biases, shared=shared)

@@ -31,6 +31,11 @@ class Step:
     source: Any = None  # the Keras layer or operation
 
     @property
+    def operation(self) -> str:
+        """One name for Keras's function, layer and operation of the same thing: "leakyrelu"."""
+        return str(getattr(self.source, "__name__", type(self.source).__name__)).lower().replace("_", "")
+
+    @property
     def channels_first(self) -> bool:
         return getattr(self.source, "data_format", None) == "channels_first"
 
@@ -138,7 +143,7 @@ class Graph:
 
 
 def _averages(step: Step, layer: Step) -> bool:
-    averages = type(step.source).__name__.startswith("GlobalAveragePooling")
+    averages = step.operation.startswith("globalaveragepooling")
     return averages and step.inputs == [layer] and not step.channels_first
 
 

@@ -64,23 +64,14 @@ class Linear:
         return ops.moveaxis(z, -1, 1) if self.channels_first else z
 
     def copies(self, a: Tensor, kernels: Tensor, biases: Tensor, *, shared: bool) -> Tensor:
-        """Several copies of the layer at once, with kernels of shape (copies, outputs, *taps, inputs).
+        """Several copies of the layer, with kernels of shape (copies, outputs, *taps, inputs).
 
         Rows of the result run copy by copy, as do those of `a` unless all copies share it.
         """
-        count, outputs = biases.shape
-        if not self.pointwise or self.channels_first:
-            parts = [a] * count if shared else ops.split(a, count)
-            each = zip(parts, ops.unstack(ops.moveaxis(kernels, 1, -1)), ops.unstack(biases), strict=True)
-            return ops.concatenate([self(*arguments) for arguments in each])
-        fan_in = self.kernel_shape[-2]
-        if shared:  # one large product in place of many thin ones
-            z = ops.einsum("oi,ni->on", ops.reshape(kernels, (-1, fan_in)), ops.reshape(a, (-1, fan_in)))
-            z = ops.swapaxes(ops.reshape(z, (count, outputs, -1)), 1, 2)
-        else:
-            matrices = ops.reshape(kernels, (count, outputs, fan_in))
-            z = ops.einsum("cni,coi->cno", ops.reshape(a, (count, -1, fan_in)), matrices)
-        return ops.reshape(z + biases[:, None], (-1, *self.input_shape[:-1], outputs))
+        count = biases.shape[0]
+        parts = [a] * count if shared else ops.split(a, count)
+        each = zip(parts, ops.unstack(ops.moveaxis(kernels, 1, -1)), ops.unstack(biases), strict=True)
+        return ops.concatenate([self(*arguments) for arguments in each])
 
     def _convolve(self, a: Tensor, kernel: Tensor) -> Tensor:
         padding = "same" if self.pads == self.same_pads() else "valid"

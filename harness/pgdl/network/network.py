@@ -210,10 +210,19 @@ class Network:
 
     def run(self, program: Callable[..., Any], *arguments: Any, **fixed: Any) -> Any:
         """`program(f, *arguments, **fixed)` in one compiled call, for work that is not example by example."""
-        rest = (self._weights(), _tensors(arguments))
-        return tree.map_structure(
-            ops.convert_to_numpy, _compiled(self._graph, program, fixed, [], rest)([], rest)
-        )
+        return self.bind(program, *arguments, **fixed)()
+
+    def bind(self, program: Callable[..., Any], *arguments: Any, **fixed: Any) -> Callable[..., Any]:
+        """`run` with its first arguments given, and copied to the device only once."""
+        first = _tensors(arguments)
+
+        def run(*more: Any) -> Any:
+            rest = (self._weights(), first + _tensors(more))
+            return tree.map_structure(
+                ops.convert_to_numpy, _compiled(self._graph, program, fixed, [], rest)([], rest)
+            )
+
+        return run
 
     def _batches(
         self,

@@ -88,8 +88,7 @@ def _logits(steps: list[Step], output: Step) -> Step:
 
 
 def _is_link(step: Step) -> bool:
-    name = getattr(step.source, "__name__", type(step.source).__name__)
-    return step.kind == "activation" and name.lower().replace("_", "") in _LINKS
+    return step.kind == "activation" and step.operation in _LINKS
 
 
 def _may_hide_softmax(step: Step) -> bool:

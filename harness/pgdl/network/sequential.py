@@ -57,18 +57,18 @@ def read_sequential(path: Path) -> keras.Sequential:
 def keras3_arguments(kind: type, arguments: dict[str, Any]) -> dict[str, Any]:
     """A Keras 2 layer's arguments as Keras 3 takes them."""
     accepted = inspect.signature(kind).parameters
+    # An initializer's name is kept, for code that clones the model; an object's format is Keras 2's own.
     kept = {
         name: value
         for name, value in arguments.items()
-        if not (name.endswith(_TRAINING_ONLY) or (name in _IGNORED and name not in accepted))
-        and not (name == "groups" and name not in accepted)
+        if not (name.endswith(_TRAINING_ONLY) and not (isinstance(value, str) and name in accepted))
+        and not (name in (*_IGNORED, "groups") and name not in accepted)
     }
     if "alpha" in kept and "negative_slope" in accepted:
         kept["negative_slope"] = kept.pop("alpha")
     if issubclass(kind, keras.layers.BatchNormalization) and isinstance(kept.get("axis"), list):
         (kept["axis"],) = kept["axis"]
-    # The weights are about to be replaced, and drawing them takes longer than reading them.
-    return kept | {name: "zeros" for name in accepted if name.endswith("_initializer")}
+    return kept
 
 
 def first_lines(error: Exception) -> str:

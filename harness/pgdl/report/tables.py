@@ -159,6 +159,16 @@ def tasks(rows: Sequence[Row], _: Row) -> Table:
     return Table(rows, columns, [f"{row['task']} is in {row['path']}" for row in rows])
 
 
+def plain(rows: Sequence[Row], notes: Sequence[str]) -> Table:
+    """Every column that holds single values."""
+    columns = [
+        _text(key) if isinstance(value, str) else _number(key, key, "d" if isinstance(value, int) else ".4f")
+        for key, value in rows[0].items()
+        if not isinstance(value, list | dict)
+    ]
+    return Table(rows, columns, notes)
+
+
 def _text(title: str, read: str | Callable[[Row], Any] = "", *, prose: bool = False) -> Column:
     return Column(
         title, lambda row: Cell(str((read(row) if callable(read) else row[read or title]) or "")), prose=prose

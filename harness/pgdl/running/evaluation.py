@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import gc
 import io
 import math
-import os
 import sys
 import time
 import traceback
@@ -22,14 +20,13 @@ from pgdl.errors import InputError, Undefined, Unsupported
 from pgdl.running import digests, importing
 from pgdl.running.entries import Entry
 from pgdl.running.results import Outcome
+from pgdl.running.startup import start_keras
 from pgdl.running.tracking import Reads
 
 OUTPUT_KEPT = 4000
 Step = Literal["describe", "open", "import", "evaluate"]
 _PACKAGES = {"sklearn": "scikit-learn", "skimage": "scikit-image", "ot": "POT", "cv2": "opencv-python"}
 _PACKAGES |= {"PIL": "pillow", "yaml": "PyYAML"}
-# Keras imports these if they are installed, for plots and wrappers; they double its import time.
-_NOT_FOR_KERAS = ("sklearn", "matplotlib", "pandas", "IPython")
 
 
 @dataclass(frozen=True)
@@ -101,8 +98,8 @@ def _session() -> _Session:
 
 def perform(step: Step, request: Request) -> Outcome:
     session, entry = _session(), request.entry
-    if step == "open" and not request.debug:
-        import_keras(entry.backend)
+    if step == "open":
+        start_keras(entry.backend, hurry=not request.debug)
     action = {"describe": session.describe, "open": session.open, "import": session.load}.get(
         step, session.evaluate
     )
@@ -139,24 +136,6 @@ def load_arrays(request: Request) -> Data:
     x, y, unlabelled = (np.asarray(np.load(path, mmap_mode="c")) if path else None for path in paths)
     assert x is not None and y is not None
     return Data(x, y, request.seed, _unlabelled=unlabelled)
-
-
-def import_keras(backend: str = "") -> None:
-    """Quickly, for a process of our own."""
-    if "keras" in sys.modules:
-        return
-    os.environ["KERAS_BACKEND"] = backend = backend or digests.backend()
-    unwanted = [*_NOT_FOR_KERAS, "tensorflow" if backend == "jax" else "jax"]
-    hidden = {name: None for name in unwanted if name not in sys.modules}
-    sys.modules.update(hidden)  # type: ignore[arg-type]
-    gc.disable()
-    try:
-        import keras  # noqa: F401
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-        gc.freeze()
-        gc.enable()
 
 
 def explain(error: BaseException) -> tuple[str, str]:

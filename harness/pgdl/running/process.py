@@ -38,20 +38,7 @@ class Share:
     def environment(self) -> dict[str, str]:
         counts = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
         fixed = dict.fromkeys(counts, str(self.threads)) | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
-        defaults = {
-            "TF_NUM_INTEROP_THREADS": "1",
-            "TF_CPP_MIN_LOG_LEVEL": "3",
-            "TF_ENABLE_ONEDNN_OPTS": "1",
-            "TF_FORCE_GPU_ALLOW_GROWTH": "true",
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-            "MPLBACKEND": "agg",
-            # Else glibc hands each large activation back to the kernel, and faults it in again for the next.
-            "MALLOC_MMAP_MAX_": "0",
-            "MALLOC_TRIM_THRESHOLD_": str(2**30),
-            "MALLOC_ARENA_MAX": "1",
-        }
-        devices = {} if self.gpu is None else {"CUDA_VISIBLE_DEVICES": self.gpu}
-        return {name: os.environ.get(name, value) for name, value in defaults.items()} | fixed | devices
+        return fixed | ({} if self.gpu is None else {"CUDA_VISIBLE_DEVICES": self.gpu})
 
 
 def cores() -> int:

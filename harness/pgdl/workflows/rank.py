@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pgdl.errors import InputError, Undefined, Unsupported
-from pgdl.formats.datasets import Source, as_float, find_source
+from pgdl.formats.datasets import Source, as_float, find_source, is_raw_pixels
 from pgdl.formats.documents import children
 from pgdl.formats.models import INITIAL_WEIGHTS, SAVED_SUFFIXES, is_model_folder
 from pgdl.formats.reference import load_reference
@@ -86,7 +86,9 @@ def rank(
     named = [replace(result, task="training data") for result in runs[0]]
     frame = files.frame_of(rows, **attributes, quality=quality, **provenance(options, named))
     if folder:
-        files.write_report(folder, "ranking", frame, {})
+        truth = quality and quality["test_accuracy"]
+        charts = {"ranking": rows, "measures": attributes["measures"], "test_accuracy": truth}
+        files.write_report(folder, "ranking", frame, charts)
     return frame
 
 
@@ -149,7 +151,7 @@ def _assess_all(
         )
         worker.dedicate(entry.owner)
         try:
-            raw_pixels = x.dtype == np.uint8 and x.ndim > 2
+            raw_pixels = is_raw_pixels(x)
             yield (
                 model,
                 worker.call(

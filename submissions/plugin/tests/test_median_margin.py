@@ -1,0 +1,7 @@
+import pgdl
+from pgdl_plugin_median_margin import median_margin
+
+
+def test_conforms():
+    checks = pgdl.check_measure(median_margin)
+    assert checks.passed.all(), checks.to_string()
