@@ -22,8 +22,14 @@ ARCHIVES = {
 }
 _ATTEMPTS = 3
 _BLOCK = 2**20
-_TRANSFER_ERRORS = (remotezip.RemoteZipError, requests.RequestException, urllib3.exceptions.HTTPError, EOFError)
-_TRANSFER_ERRORS += (zipfile.BadZipFile, zlib.error)
+_TRANSFER_ERRORS = (
+    remotezip.RemoteZipError,
+    requests.RequestException,
+    urllib3.exceptions.HTTPError,
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def fetch_task(name: str, out: str | Path = ".", *, url: str = ARCHIVES_URL) -> Path:
@@ -44,32 +50,24 @@ def fetch_task(name: str, out: str | Path = ".", *, url: str = ARCHIVES_URL) -> 
             needed = sum(member.file_size for member in missing.values())
             target.mkdir(parents=True, exist_ok=True)
             if needed > (free := shutil.disk_usage(target).free):
-                raise InputError(
-                    f"{root}: has {free >> 20:,} MB free, and {name} needs {needed >> 20:,}. Make room."
-                )
+                raise InputError(f"{root}: has {free >> 20:,} MB free, and {name} needs {needed >> 20:,}. Make room.")
             note(f"Fetching {len(missing)} of the {len(places)} files of {name} ({needed / 2**20:,.1f} MB).")
             with progress(name, needed) as advance:
                 for path, member in missing.items():
                     _download(archive, member, path, advance)
     except _TRANSFER_ERRORS as error:
-        raise InputError(
-            f"{address}: {error}. Run the command again to resume, or give --url of a mirror."
-        ) from None
+        raise InputError(f"{address}: {error}. Run the command again to resume, or give --url of a mirror.") from None
     return target.rename(folder)
 
 
-def _places(
-    archive: zipfile.ZipFile, address: str, name: str, homes: dict[str, Path]
-) -> dict[Path, zipfile.ZipInfo]:
+def _places(archive: zipfile.ZipFile, address: str, name: str, homes: dict[str, Path]) -> dict[Path, zipfile.ZipInfo]:
     places = {}
     for member in archive.infolist():
         parts = member_parts(member, address)
         if name in parts[:-1]:
             at = parts.index(name)
             places[
-                homes["reference_data" if "reference_data" in parts[:at] else "input_data"].joinpath(
-                    *parts[at + 1 :]
-                )
+                homes["reference_data" if "reference_data" in parts[:at] else "input_data"].joinpath(*parts[at + 1 :])
             ] = member
     if not places:
         raise InputError(f"{address}: holds no folder named {name}. Check the address.")
@@ -87,9 +85,7 @@ def _is_whole(path: Path, member: zipfile.ZipInfo) -> bool:
     return checksum == member.CRC
 
 
-def _download(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path, advance: Callable[[float], None]
-) -> None:
+def _download(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path, advance: Callable[[float], None]) -> None:
     """zipfile checks the CRC as it reaches the member's end."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.part")

@@ -27,13 +27,9 @@ _CHUNK_BYTES = 2**22
 _OPTIMIZER_TWINS = 8
 
 
-def load_submission(
-    path: Path, import_file: Callable[[Path, str], ModuleType]
-) -> Callable[[Network, Data], Any]:
+def load_submission(path: Path, import_file: Callable[[Path, str], ModuleType]) -> Callable[[Network, Data], Any]:
     complexity = _complexity(path, path.stat().st_mtime_ns, import_file)
-    extra = (
-        {"program_dir": str(path.parent)} if "program_dir" in inspect.signature(complexity).parameters else {}
-    )
+    extra = {"program_dir": str(path.parent)} if "program_dir" in inspect.signature(complexity).parameters else {}
 
     def run(net: Network, data: Data) -> Any:
         keras.backend.clear_session()
@@ -59,8 +55,8 @@ def _complexity(path: Path, _modified: int, import_file: Callable[[Path, str], M
 def _kit_model(net: Network) -> keras.Model:
     model = net.model
     for layer in model.layers:
-        object.__setattr__(layer, "__class__", _remembering(type(layer)))
-    object.__setattr__(model, "__class__", _watching(type(model)))
+        object.__setattr__(layer, "__class__", _remembering(layer.__class__))
+    object.__setattr__(model, "__class__", _watching(model.__class__))
     if net._load_initial:
         object.__setattr__(model, "initial_weights", net._load_initial())
     return model
@@ -80,7 +76,7 @@ def _watching(kind: Any) -> type:
     def call(self: Any, x: Any, tape: Any = None, *args: Any, **kwargs: Any) -> Any:
         if tape:
             tape.watch(x)
-        if len(x) == 0 if isinstance(x, np.ndarray) else False:  # Keras 3 cannot flatten an empty batch
+        if isinstance(x, np.ndarray) and not len(x):  # Keras 3 cannot flatten an empty batch
             return tf.zeros((0, *self.output_shape[1:]))
         return kind.__call__(self, x, *args, **kwargs)
 
@@ -98,9 +94,7 @@ def _kit_dataset(data: Data) -> Any:
         x, y = tf.numpy_function(chunk, [start], [tf.float32, tf.int32], stateful=False)
         return tf.ensure_shape(x, (None, *shape)), tf.ensure_shape(y, (None,))
 
-    return (
-        tf.data.Dataset.range(0, len(data), size).map(tf.autograph.experimental.do_not_convert(read)).unbatch()
-    )
+    return tf.data.Dataset.range(0, len(data), size).map(tf.autograph.experimental.do_not_convert(read)).unbatch()
 
 
 @contextlib.contextmanager
@@ -147,9 +141,7 @@ def _restore(module: ModuleType, name: str, value: Any) -> None:
 
 
 def _listed(shape: Any) -> Any:
-    return (
-        [shape] if isinstance(shape, int | np.integer) or (tf.is_tensor(shape) and shape.shape == ()) else shape
-    )
+    return [shape] if isinstance(shape, int | np.integer) or (tf.is_tensor(shape) and shape.shape == ()) else shape
 
 
 def _shapes(tensors: Any) -> Any:

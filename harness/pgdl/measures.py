@@ -69,9 +69,7 @@ class Measure:
             try:
                 return adapter.validate_python(reading)
             except pydantic.ValidationError as error:
-                wanted = ", or ".join(
-                    problem["msg"].removeprefix("Input should be ") for problem in error.errors()
-                )
+                wanted = ", or ".join(problem["msg"].removeprefix("Input should be ") for problem in error.errors())
         wanted = wanted.replace(", unable to parse string as an integer", "").split(", unable")[0]
         raise InputError(f"{self.name}: {parameter.name}={text} should be {wanted}.")
 
@@ -98,9 +96,7 @@ def measure(
     def make(function: Function) -> Measure:
         title = name or getattr(function, "__name__", "measure").strip("_<>").replace("_", "-")
         if not re.fullmatch(r"\w[\w.-]*", title) or title == "all":
-            raise InputError(
-                f"{title!r} cannot name a measure. Use letters, digits and hyphens, and not 'all'."
-            )
+            raise InputError(f"{title!r} cannot name a measure. Use letters, digits and hyphens, and not 'all'.")
         try:
             inspect.signature(function).bind_partial("net", "data")
         except TypeError:

@@ -69,7 +69,8 @@ def installed() -> list[Plugin]:
             with contextlib.redirect_stdout(sys.stderr):
                 plugins.append(load_plugin(point.value, owner))
         except (Exception, SystemExit) as error:
-            fault = f"The plugin {point.value} is skipped: {type(error).__name__}: {error}. Fix it, or pip uninstall {owner}."
+            cause = f"{type(error).__name__}: {error}"
+            fault = f"The plugin {point.value} is skipped: {cause}. Fix it, or pip uninstall {owner}."
             plugins.append(Plugin(owner, point.value, fault=fault))
     return plugins
 
@@ -96,9 +97,7 @@ def find_measure(name: str) -> tuple[Plugin, Measure]:
     title = title if title in known else title.lower().replace("_", "-")
     claims = [claim for claim in known.get(title, []) if owner in ("", claim[0].owner)]
     if not claims:
-        raise InputError(
-            f"unknown measure {name!r}; {suggestion(title, known)} `pgdl measures list` shows all."
-        )
+        raise InputError(f"unknown measure {name!r}; {suggestion(title, known)} `pgdl measures list` shows all.")
     if len(claims) > 1:
         raise InputError(_clash(title, claims))
     return claims[0]

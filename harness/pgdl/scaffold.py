@@ -14,9 +14,7 @@ def new_plugin(name: str, parent: Path = Path()) -> Path:
     """Write the package in `parent/name`, and return that folder."""
     measure = name.lower().replace("_", "-")
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", measure) or measure == "all":
-        raise InputError(
-            f"{name!r} cannot name a measure. Use letters, digits and hyphens, as in median-margin."
-        )
+        raise InputError(f"{name!r} cannot name a measure. Use letters, digits and hyphens, as in median-margin.")
     if measure in plugins.catalogue():
         raise InputError(f"a measure named {measure!r} is installed already. Choose another name.")
     if (folder := parent / name).exists():

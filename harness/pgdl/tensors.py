@@ -27,9 +27,7 @@ class _Ops(_Deferred):
         """For `function(primals) = (output, extras)`: the output, its pullback, and the extras."""
         return backend.vjp(function, primals)  # type: ignore[no-any-return]
 
-    def scan(
-        self, step: Callable[[Any, Any], tuple[Any, Tensor]], state: Any, inputs: Any
-    ) -> tuple[Any, Tensor]:
+    def scan(self, step: Callable[[Any, Any], tuple[Any, Tensor]], state: Any, inputs: Any) -> tuple[Any, Tensor]:
         """`state, output = step(state, row)` over the rows of `inputs`: the last state and all outputs."""
         return backend.scan(step, state, inputs)  # type: ignore[no-any-return]
 

@@ -72,26 +72,18 @@ def smallest_perturbations(f: pgdl.Forward, x: Tensor, y: Tensor, *, steps: int,
         deltas, best = state
         logits, pullback = linearized(deltas)
         left, slope = ops.row_dot(contrast, logits), pullback(contrast)
-        reach = gap / (
-            gap - left
-        )  # where the ray through these deltas meets the boundary, if the gap is linear
+        reach = gap / (gap - left)  # where the ray through these deltas meets the boundary, if the gap is linear
         squared = ops.where(left < gap, reach**2 * _dot(deltas, deltas), np.inf)
         nearest = _nearest_on_plane(left - _dot(slope, deltas), slope)
         moved = [delta + stride * (goal - delta) for delta, goal in zip(deltas, nearest, strict=True)]
         return (moved, _shorter(_scaled(deltas, reach), squared, best)), stride
 
-    strides = ops.convert_to_tensor(
-        np.linspace(0.7, 0.3, steps, dtype=np.float32)
-    )  # full ones jump across kinks
+    strides = ops.convert_to_tensor(np.linspace(0.7, 0.3, steps, dtype=np.float32))  # full ones jump across kinks
     (_, (deltas, length)), _ = ops.scan(refine, (deltas, (deltas, length + np.inf)), strides)
-    return _scaled(
-        deltas, _crossing(f, x, y, deltas, ops.row_dot(ops.margin_weights(logits, y), logits), searches)
-    )
+    return _scaled(deltas, _crossing(f, x, y, deltas, ops.row_dot(ops.margin_weights(logits, y), logits), searches))
 
 
-def _crossing(
-    f: pgdl.Forward, x: Tensor, y: Tensor, deltas: list[Tensor], margin: Tensor, searches: int
-) -> Tensor:
+def _crossing(f: pgdl.Forward, x: Tensor, y: Tensor, deltas: list[Tensor], margin: Tensor, searches: int) -> Tensor:
     """The smallest multiple of `deltas` that was seen to change the prediction, by the secant rule."""
 
     def probe(state: Any, _: Tensor) -> tuple[Any, Tensor]:
@@ -109,9 +101,7 @@ def _crossing(
         return (at, near, near_margin, far, far_margin), at
 
     zero = ops.zeros_like(margin)
-    return ops.scan(
-        probe, (zero + _PAST_THE_BOUNDARY, zero, margin, zero + np.inf, zero), ops.arange(searches)
-    )[0][3]
+    return ops.scan(probe, (zero + _PAST_THE_BOUNDARY, zero, margin, zero + np.inf, zero), ops.arange(searches))[0][3]
 
 
 def _lengths(f: pgdl.Forward, x: Tensor, y: Tensor, *, steps: int, searches: int) -> Tensor:
@@ -124,9 +114,7 @@ def _nearest_on_plane(offset: Tensor, slope: list[Tensor]) -> list[Tensor]:
     return _scaled(slope, -offset / ops.maximum(_dot(slope, slope), 1e-30))
 
 
-def _shorter(
-    tensors: list[Tensor], squared: Tensor, best: tuple[list[Tensor], Tensor]
-) -> tuple[list[Tensor], Tensor]:
+def _shorter(tensors: list[Tensor], squared: Tensor, best: tuple[list[Tensor], Tensor]) -> tuple[list[Tensor], Tensor]:
     better = squared < best[1]
     chosen = [
         ops.where(ops.reshape(better, (-1,) + (1,) * (len(new.shape) - 1)), new, old)

@@ -14,9 +14,7 @@ def augmentation_sensitivity(net: pgdl.Network, data: pgdl.Data, *, samples: Sam
     brightness 1, flip and saturation 12, erased rectangle 2.
     """
     if len(net.input_shape) != 3 or net.input_shape[2] not in (1, 3) or min(net.input_shape[:2]) < 2:
-        raise pgdl.Unsupported(
-            f"its transforms need grey or colour images, and inputs have shape {net.input_shape}"
-        )
+        raise pgdl.Unsupported(f"its transforms need grey or colour images, and inputs have shape {net.input_shape}")
     sample, rng = data.sample(samples), data.rng("augmentation")
     factors, holes = rng.uniform(0.6, 1.6, (len(sample), 2)), _holes(rng, len(sample), *net.input_shape[:2])
     clean = net.logits(sample.x)
@@ -40,9 +38,7 @@ def crop(x: Tensor) -> Tensor:
     """The central 90%, at the original size."""
     height, width = x.shape[1:3]
     top, left = int((height - 0.9 * height) / 2), int((width - 0.9 * width) / 2)
-    return ops.image.resize(
-        x[:, top : height - top, left : width - left], (height, width), data_format="channels_last"
-    )
+    return ops.image.resize(x[:, top : height - top, left : width - left], (height, width), data_format="channels_last")
 
 
 def sobel(x: Tensor) -> Tensor:
@@ -57,9 +53,7 @@ def _holes(rng: np.random.Generator, count: int, *sides: int) -> list[Array]:
     area, covered = np.prod(sides), []
     for side in sides:
         shortest = min(round(np.sqrt(0.02 * area * 0.3)), side - 1)
-        length = rng.integers(
-            shortest, max(shortest + 1, min(round(np.sqrt(0.4 * area / 0.3)), side)), (count, 1)
-        )
+        length = rng.integers(shortest, max(shortest + 1, min(round(np.sqrt(0.4 * area / 0.3)), side)), (count, 1))
         start = rng.integers(0, side - length)
         covered.append(((np.arange(side) >= start) & (np.arange(side) < start + length)).astype(np.float32))
     return covered

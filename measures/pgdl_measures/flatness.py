@@ -75,10 +75,7 @@ def _cost_of_noise(
         deviations, correct = [deviation(sigma, w) for w in weights], 0.0
         for draw, share in enumerate(shares):
             rng = data.rng(f"weights {draw}")
-            noisy = [
-                w + d * rng.standard_normal(w.shape, np.float32)
-                for w, d in zip(weights, deviations, strict=True)
-            ]
+            noisy = [w + d * rng.standard_normal(w.shape, np.float32) for w, d in zip(weights, deviations, strict=True)]
             correct += _with(net, noisy).accuracy(share) * len(share)
         return accuracy - correct / len(data)
 
@@ -100,9 +97,7 @@ def _radius(cost: Callable[[float], float], drop: float, start: float) -> float:
         if len(ends) == 2:
             break
     else:
-        raise pgdl.Undefined(
-            f"{'every' if True in ends else 'no'} change of the weights costs {drop} of the accuracy"
-        )
+        raise pgdl.Undefined(f"{'every' if True in ends else 'no'} change of the weights costs {drop} of the accuracy")
     for _ in range(_BISECTIONS):
         probe((ends[False][0] + ends[True][0]) / 2)
     (near, small), (far, large) = ends[False], ends[True]

@@ -27,9 +27,7 @@ def constrained_margin(
 
     Our reading of the abstract of Mouton, Theunissen and Davel (2024). `samples` defaults to 6000 / classes.
     """
-    return -_low_distance(
-        net, data.sample(samples or _affordable(net)), principal_axes(data.sample(2000), components)
-    )
+    return -_low_distance(net, data.sample(samples or _affordable(net)), principal_axes(data.sample(2000), components))
 
 
 @pgdl.measure
@@ -80,9 +78,7 @@ def _gaps_and_slopes(f: pgdl.Forward, x: Tensor, y: Tensor, *axes: Tensor, site:
     def against(_: tuple[()], offset: Tensor) -> tuple[tuple[()], Tensor]:
         contrast = ops.one_hot(y, classes) - ops.one_hot((y + offset) % classes, classes)
         slope = ops.reshape(gradients(contrast)[0], (-1, site.size))
-        return (), ops.stack(
-            [ops.row_dot(contrast, trace[-1]), ops.row_squares(slope @ axes[0] if axes else slope)]
-        )
+        return (), ops.stack([ops.row_dot(contrast, trace[-1]), ops.row_squares(slope @ axes[0] if axes else slope)])
 
     return list(ops.unstack(ops.transpose(ops.scan(against, (), ops.arange(1, classes))[1], (1, 2, 0)), 2))
 

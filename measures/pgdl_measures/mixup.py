@@ -35,10 +35,9 @@ def dbi_mixup(
     sample, rng = data.sample(samples, balanced=True), data.rng("clusters")
     chosen = [[rng.permutation(members)[:12] for members in sample.class_members()] for _ in range(draws)]
     used = np.unique(np.concatenate([members for classes in chosen for members in classes]))
-    features = net.map(_pooled, sample.x[used], **_first_spatial(net))
-    indices = [
-        davies_bouldin([features[np.searchsorted(used, members)] for members in classes]) for classes in chosen
-    ]
+    layer, site = _first_spatial(net)
+    features = net.map(_pooled, sample.x[used], site=site, channels_first=layer.channels_first)
+    indices = [davies_bouldin([features[np.searchsorted(used, members)] for members in classes]) for classes in chosen]
     return float(error * np.mean(indices))
 
 
@@ -95,9 +94,7 @@ def midpoints(data: pgdl.Data, turn: int) -> pgdl.Data:
 
 def davies_bouldin(classes: list[Array]) -> float:
     centres = np.stack([members.mean(axis=0) for members in classes])
-    scatter = np.array(
-        [np.linalg.norm(m - centre, axis=1).mean() for m, centre in zip(classes, centres, strict=True)]
-    )
+    scatter = np.array([np.linalg.norm(m - centre, axis=1).mean() for m, centre in zip(classes, centres, strict=True)])
     apart = distances(centres, centres)
     np.fill_diagonal(apart, 0)
     if not apart.any():
@@ -105,17 +102,17 @@ def davies_bouldin(classes: list[Array]) -> float:
     return float(np.mean(np.max(np.add.outer(scatter, scatter) / np.where(apart > 0, apart, np.inf), axis=1)))
 
 
-def _first_spatial(net: pgdl.Network) -> dict[str, pgdl.Site]:
+def _first_spatial(net: pgdl.Network) -> tuple[pgdl.Site, pgdl.Site]:
     """The layer, and where its output is read. A model with no spatial layer offers its first dense one."""
     spatial = {site: site for site in net.sites if site.kind == "pooling"}
     spatial |= {layer.output: layer.activated for layer in net.layers if layer.kernel.ndim > 2}
     spatial = spatial or {net.layers[0].output: net.layers[0].activated}
     layer = min(spatial, key=lambda site: site.index)
-    return {"layer": layer, "site": spatial[layer]}
+    return layer, spatial[layer]
 
 
-def _pooled(f: pgdl.Forward, x: Tensor, *, layer: pgdl.Site, site: pgdl.Site) -> Tensor:
-    value = ops.moveaxis(f.trace(x)[site], 1, -1) if layer.channels_first else f.trace(x)[site]
+def _pooled(f: pgdl.Forward, x: Tensor, *, site: pgdl.Site, channels_first: bool) -> Tensor:
+    value = ops.moveaxis(f.trace(x)[site], 1, -1) if channels_first else f.trace(x)[site]
     if window := tuple(min(4, side) for side in value.shape[1:-1]):
         value = ops.max_pool(value, window, window, "valid", "channels_last")
     return ops.reshape(value, (-1, math.prod(value.shape[1:])))

@@ -83,13 +83,9 @@ def _mean_log_gains(net: pgdl.Network, data: pgdl.Data) -> Array:
     """
     noises = []
     for number, layer in enumerate(net.layers):
-        draws = np.clip(
-            min(2**13 // min(layer.input.size, layer.output.size), 2**21 // layer.input.size), 2, 512
-        )
+        draws = np.clip(min(2**13 // min(layer.input.size, layer.output.size), 2**21 // layer.input.size), 2, 512)
         noises.append(data.rng(f"layer {number}").standard_normal((draws, *layer.input.shape), np.float32))
-    gains = [
-        q / layer.operator_frobenius**2 for q, layer in zip(net.run(_gains, *noises), net.layers, strict=True)
-    ]
+    gains = [q / layer.operator_frobenius**2 for q, layer in zip(net.run(_gains, *noises), net.layers, strict=True)]
     return np.array([np.mean(np.log(q) - (q - 1), dtype=np.float64) for q in gains])
 
 
@@ -119,17 +115,14 @@ def _ratios(changes: Array, sizes: Array, names: Sequence[str]) -> Array:
     kept = (changes > 0) & (sizes > 0)
     for name, column in zip(names, kept.T, strict=True):
         if not column.any():
-            raise pgdl.Undefined(
-                f"the network is dead: the input, kernel or output of {name} is zero throughout"
-            )
+            raise pgdl.Undefined(f"the network is dead: the input, kernel or output of {name} is zero throughout")
     return np.asarray(np.divide(changes, sizes, out=np.full(kept.shape, np.nan), where=kept, dtype=np.float64))
 
 
 def _squared_lengths(f: pgdl.Forward, x: Tensor) -> list[Tensor]:
     trace = f.trace(x)
     return [
-        ops.stack([ops.row_squares(trace[site]) for site in sites], axis=1)
-        for sites in zip(*f.layers, strict=True)
+        ops.stack([ops.row_squares(trace[site]) for site in sites], axis=1) for sites in zip(*f.layers, strict=True)
     ]
 
 

@@ -21,9 +21,7 @@ def fast_log_spec(
 ) -> float:
     """(1 - 1/l) sum ln |W|_2^2 - ln gamma^2, with each layer's norm as an operator at its real input size."""
     squared_margin = _squared_margin(net, data, margin_samples or samples, over_margin=True)
-    return float(
-        (1 - 1 / len(net.layers)) * np.log(_spectral_squares(net, "operator")).sum() - np.log(squared_margin)
-    )
+    return float((1 - 1 / len(net.layers)) * np.log(_spectral_squares(net, "operator")).sum() - np.log(squared_margin))
 
 
 @pgdl.measure
@@ -51,16 +49,12 @@ def distance_from_init(
     net: pgdl.Network, data: pgdl.Data, *, over_margin: bool = False, samples: Samples = SAMPLES
 ) -> float:
     """sum |W - W_0|_F^2 over the kernels, where W_0 is the kernel before training."""
-    moves = [
-        _square(now.kernel - then.kernel) for now, then in zip(net.layers, net.initial.layers, strict=True)
-    ]
+    moves = [_square(now.kernel - then.kernel) for now, then in zip(net.layers, net.initial.layers, strict=True)]
     return sum(moves) / _squared_margin(net, data, samples, over_margin)
 
 
 @pgdl.measure
-def path_norm(
-    net: pgdl.Network, data: pgdl.Data, *, over_margin: bool = False, samples: Samples = SAMPLES
-) -> float:
+def path_norm(net: pgdl.Network, data: pgdl.Data, *, over_margin: bool = False, samples: Samples = SAMPLES) -> float:
     """The sum of the logits of an input of ones, with every weight squared and activations left out."""
     _frobenius_squares(net)  # refuses a dead kernel
     for site in net.sites:

@@ -22,9 +22,7 @@ def kv_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = N
 
 
 @pgdl.measure
-def kv_gn_margin(
-    net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None, layer: Count = 2
-) -> float:
+def kv_gn_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None, layer: Count = 2) -> float:
     """Minus median(margin / |grad_phi margin|) / sum p_c V_c, with the terms of kv-margin."""
     sample, site = _sample_and_site(net, data, samples, layer)
     margins, slopes = net.margin_gradients(sample, site)

@@ -17,9 +17,9 @@ from pgdl.formats.datasets import as_float, find_source
 from pgdl.formats.documents import a_few, read_json
 from pgdl.formats.shards import write_shards
 from pgdl.progress import note, progress
-from pgdl.running.startup import start_keras
 from pgdl.running.pool import Pool
 from pgdl.running.process import Worker, WorkerLost, cores
+from pgdl.running.startup import start_keras
 
 
 def build_task(
@@ -57,9 +57,7 @@ def prepare_arrays(location: str | Path, settings: DataSettings) -> dict[str, Ar
             "keep folders named train and test."
         )
     if (settings.train_size or 0) > len(x):
-        raise InputError(
-            f"{location}: has {len(x)} training examples. Lower train_size from {settings.train_size}."
-        )
+        raise InputError(f"{location}: has {len(x)} training examples. Lower train_size from {settings.train_size}.")
     rng = np.random.default_rng(settings.seed)
     chosen, shuffled = rng.permutation(len(x))[: settings.train_size], rng.permutation(len(x_test))
     noisy = rng.random(len(chosen)) < settings.label_noise
@@ -77,9 +75,7 @@ def _images(x: Array, shrink: int) -> Array:
     if shrink == 1:
         return x
     if x.ndim != 4 or x.shape[1] % shrink or x.shape[2] % shrink:
-        raise InputError(
-            f"shrink = {shrink} does not divide inputs of shape {x.shape[1:]}. Change or remove it."
-        )
+        raise InputError(f"shrink = {shrink} does not divide inputs of shape {x.shape[1:]}. Change or remove it.")
     blocks = x.reshape(len(x), x.shape[1] // shrink, shrink, x.shape[2] // shrink, shrink, -1)
     return np.asarray(blocks.mean(axis=(2, 4)))
 
@@ -90,21 +86,13 @@ def _claim(folder: Path, plan: Recipe, models: list[Settings], arrays: dict[str,
     for array in arrays.values():
         digest.update(np.ascontiguousarray(array).data)
     stamp = folder / "recipe.sha256"
-    if (
-        folder.exists()
-        and any(folder.iterdir())
-        and not (stamp.exists() and stamp.read_text() == digest.hexdigest())
-    ):
-        raise InputError(
-            f"{folder}: was not built from this recipe and data. Delete it, or choose another --out."
-        )
+    if folder.exists() and any(folder.iterdir()) and not (stamp.exists() and stamp.read_text() == digest.hexdigest()):
+        raise InputError(f"{folder}: was not built from this recipe and data. Delete it, or choose another --out.")
     folder.mkdir(parents=True, exist_ok=True)
     stamp.write_text(digest.hexdigest())
 
 
-def _train_missing(
-    folder: Path, records: Path, models: list[Settings], arrays: dict[str, Array], jobs: int
-) -> None:
+def _train_missing(folder: Path, records: Path, models: list[Settings], arrays: dict[str, Array], jobs: int) -> None:
     def train(worker: Worker, index: int) -> Iterator[int]:
         try:
             worker.call(_train, folder / f"model_{index}", records / f"{index}.json", models[index], saved)
@@ -121,11 +109,7 @@ def _train_missing(
         with Pool(min(jobs, len(missing))) as pool:
             for index in pool.work_through(missing, train):
                 metrics = read_json(records / f"{index}.json")
-                note(
-                    "model_{}: train {train_acc:.4f}, test {test_acc:.4f}, {epochs} epochs".format(
-                        index, **metrics
-                    )
-                )
+                note("model_{}: train {train_acc:.4f}, test {test_acc:.4f}, {epochs} epochs".format(index, **metrics))
                 advance(1)
 
 
@@ -144,19 +128,13 @@ def _write_reference(records: Path, names: list[str], models: list[Settings]) ->
     for index, model in enumerate(models):
         record = records / f"{index}.json"
         if not record.exists() and str(index) not in known:
-            raise InputError(
-                f"{reference}: has lost model_{index}. Delete that model's folder, and build again."
-            )
-        hparams = {
-            name: {"possible_values": values[name], "current_value": getattr(model, name)} for name in names
-        }
+            raise InputError(f"{reference}: has lost model_{index}. Delete that model's folder, and build again.")
+        hparams = {name: {"possible_values": values[name], "current_value": getattr(model, name)} for name in names}
         metrics = read_json(record) if record.exists() else known[str(index)]["metrics"]
         entries[str(index)] = {"hparams": hparams, "metrics": metrics}
     reference.write_text(json.dumps(entries, indent=1) + "\n")
     shutil.rmtree(records)
     if short := [
-        f"model_{i}"
-        for i, m in enumerate(models)
-        if entries[str(i)]["metrics"]["train_acc"] < m.target_accuracy
+        f"model_{i}" for i, m in enumerate(models) if entries[str(i)]["metrics"]["train_acc"] < m.target_accuracy
     ]:
         note(f"{a_few(short)} stopped at max_epochs, short of target_accuracy.")

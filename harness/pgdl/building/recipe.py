@@ -20,34 +20,34 @@ class Settings(Section, frozen=True, extra="forbid"):
     """How one model is built and trained. Any of these can be a hyperparameter."""
 
     family: Annotated[Family, _lower] = "vgg"
-    width: int = Field(16, ge=1, le=4096)
-    depth: int = Field(2, ge=1, le=32)
-    stride: int = Field(1, ge=1, le=4)
-    dense: int = Field(32, ge=0, le=8192)
-    dropout: float = Field(0, ge=0, lt=1)
+    width: int = Field(default=16, ge=1, le=4096)
+    depth: int = Field(default=2, ge=1, le=32)
+    stride: int = Field(default=1, ge=1, le=4)
+    dense: int = Field(default=32, ge=0, le=8192)
+    dropout: float = Field(default=0, ge=0, lt=1)
     optimizer: Annotated[Literal["sgd", "adam"], _lower] = "sgd"
-    learning_rate: float = Field(0.02, gt=0)
-    momentum: float = Field(0.9, ge=0, lt=1)
-    weight_decay: float = Field(0, ge=0)
-    batch_size: int = Field(32, ge=1)
+    learning_rate: float = Field(default=0.02, gt=0)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    weight_decay: float = Field(default=0, ge=0)
+    batch_size: int = Field(default=32, ge=1)
     augment: bool = False
-    target_accuracy: float = Field(0.99, gt=0, le=1)
-    max_epochs: int = Field(300, ge=1)
-    seed: int = Field(0, ge=0, lt=2**31)
+    target_accuracy: float = Field(default=0.99, gt=0, le=1)
+    max_epochs: int = Field(default=300, ge=1)
+    seed: int = Field(default=0, ge=0, lt=2**31)
 
 
 class DataSettings(Section, frozen=True, extra="forbid"):
     source: str
-    train_size: int | None = Field(None, ge=2)
-    stored_test_size: int | None = Field(None, ge=1)
-    shrink: int = Field(1, ge=1)
+    train_size: int | None = Field(default=None, ge=2)
+    stored_test_size: int | None = Field(default=None, ge=1)
+    shrink: int = Field(default=1, ge=1)
     standardize: bool = False
-    label_noise: float = Field(0, ge=0, le=1)
-    seed: int = Field(0, ge=0)
+    label_noise: float = Field(default=0, ge=0, le=1)
+    seed: int = Field(default=0, ge=0)
 
 
 class Recipe(Section, frozen=True, extra="forbid"):
-    version: int = Field(1, ge=1, le=1)
+    version: int = Field(default=1, ge=1, le=1)
     data: DataSettings
     fixed: Annotated[dict[str, Any], BeforeValidator(lower_keys)] = {}  # noqa: RUF012
     grid: Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(lower_keys)]

@@ -126,4 +126,4 @@ def flip_and_crop(x: Array, rng: np.random.Generator) -> Array:
     padded = np.pad(x, [(0, 0), (reach, reach), (reach, reach), (0, 0)], mode="reflect")
     windows = np.lib.stride_tricks.sliding_window_view(padded, (height, width), axis=(1, 2))
     crops = np.moveaxis(windows[np.arange(count), *rng.integers(0, 2 * reach + 1, (2, count))], 1, -1)
-    return np.where(rng.random((count, 1, 1, 1)) < 0.5, crops[:, :, ::-1], crops)
+    return np.asarray(np.where(rng.random((count, 1, 1, 1)) < 0.5, crops[:, :, ::-1], crops))

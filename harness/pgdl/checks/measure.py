@@ -29,14 +29,8 @@ def check_measure(measure: Specs, **running: Unpack[Running]) -> pd.DataFrame:
     for one, two in zip(first, second, strict=True):
         shown = one if one.status != "ok" else two
         passed, reason = shown.status in ("ok", "unsupported"), shown.reason
-        if (
-            one.value is not None
-            and two.value is not None
-            and not math.isclose(one.value, two.value, rel_tol=1e-5)
-        ):
+        if one.value is not None and two.value is not None and not math.isclose(one.value, two.value, rel_tol=1e-5):
             passed, reason = False, f"gave {one.value:.8g} and then {two.value:.8g}. Draw from data.rng()."
         case = f"{one.model.removeprefix('model_')}, {one.task}"
-        rows.append(
-            {"measure": one.measure, "case": case, "passed": passed, "value": one.value, "reason": reason}
-        )
+        rows.append({"measure": one.measure, "case": case, "passed": passed, "value": one.value, "reason": reason})
     return frame_of(rows)

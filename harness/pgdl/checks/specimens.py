@@ -52,9 +52,7 @@ def fit_last_layer(model: Any, data: Data) -> None:
     features: Array = network.tail(1)[0](data.x).astype(np.float64)
     centres = np.stack([features[members].mean(axis=0) for members in data.class_members()])
     within, middle = np.cov((features - centres[data.y]).T), centres.mean(axis=0)
-    kernel = np.linalg.solve(
-        within + 0.01 * np.trace(within) / len(within) * np.eye(len(within)), (centres - middle).T
-    )
+    kernel = np.linalg.solve(within + 0.01 * np.trace(within) / len(within) * np.eye(len(within)), (centres - middle).T)
     bias = -np.einsum("kd,dk->k", centres + middle, kernel) / 2
     ordered = np.sort(features @ kernel + bias, axis=1)
     scale = 6 / np.median(ordered[:, -1] - ordered[:, -2])

@@ -31,9 +31,7 @@ def list_tasks(tasks: Locations = None) -> pd.DataFrame:
     return frame_of(rows)
 
 
-def check_task(
-    tasks: Locations = None, *, tolerance: float = 0.005, **running: Unpack[Running]
-) -> pd.DataFrame:
+def check_task(tasks: Locations = None, *, tolerance: float = 0.005, **running: Unpack[Running]) -> pd.DataFrame:
     """Read every file, and recompute each model's training accuracy against the reference: a row for each model."""
     opened = find_tasks(tasks)
     references = {task.name: load_reference(task.path) for task in opened if reference_file(task.path)}
@@ -47,9 +45,7 @@ def check_task(
     for task in opened:
         found = {result.model: result for result in results if result.task == task.name}
         reference = references.get(task.name)
-        expected = (
-            dict(zip(reference.models, reference.train_accuracy.tolist(), strict=True)) if reference else {}
-        )
+        expected = dict(zip(reference.models, reference.train_accuracy.tolist(), strict=True)) if reference else {}
         for model in found | expected:
             result, wanted = found.get(model), expected.get(model)
             if result is None:
@@ -63,9 +59,7 @@ def check_task(
             else:
                 fault = None
             accuracies = {"train_accuracy": result and result.value, "reference_accuracy": wanted}
-            rows.append(
-                {"task": task.name, "model": model, "passed": not fault} | accuracies | {"reason": fault}
-            )
+            rows.append({"task": task.name, "model": model, "passed": not fault} | accuracies | {"reason": fault})
     return frame_of(rows)
 
 

@@ -12,9 +12,7 @@ from pgdl.report import tables
 
 @click.command()
 @click.argument("models", nargs=-1, required=True, metavar="MODEL...")
-@click.option(
-    "--train", metavar="DATA", help="Their training set.  [default: that of the task that holds them]"
-)
+@click.option("--train", metavar="DATA", help="Their training set.  [default: that of the task that holds them]")
 @measure_option(" [default: synthetic-holdout:predict=error]")
 @click.option("--unlabelled", metavar="DATA", help="Also rank by the models' agreement on these inputs.")
 @click.option("--repeats", type=int, default=3, show_default=True, help="Seeds to try, to find ties.")
@@ -44,7 +42,5 @@ def leaderboard(style: str, **arguments: Any) -> None:
     """
     rows = show("leaderboard", pgdl.leaderboard(**arguments), style, tables.leaderboard)
     for row in rows:
-        report_failures(
-            row["submission"], (f | {"model": f"{f['task']}/{f['model']}"} for f in row["failures"])
-        )
+        report_failures(row["submission"], (f | {"model": f"{f['task']}/{f['model']}"} for f in row["failures"]))
     finish([row for row in rows if row["status"] != "ok"])

@@ -53,9 +53,7 @@ def show_measure(name: str, style: str) -> None:
 
 @measures.command()
 @click.argument("name")
-@click.option(
-    "--out", type=click.Path(path_type=Path), default=".", metavar="DIR", help="Where to make its folder."
-)
+@click.option("--out", type=click.Path(path_type=Path), default=".", metavar="DIR", help="Where to make its folder.")
 def new(name: str, out: Path) -> None:
     """Write an installable plugin package, with a test."""
     from pgdl.scaffold import new_plugin

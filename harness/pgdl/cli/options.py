@@ -38,7 +38,9 @@ def _post_mortem(command: Command) -> Command:
 
 
 def measure_option(default: str) -> Callable[[Command], Command]:
-    help = f"A name with parameters (name:key=value,...), all, a .py file, or a kit folder or zip. Repeatable. {default}"
+    help = (
+        f"A name with parameters (name:key=value,...), all, a .py file, or a kit folder or zip. Repeatable. {default}"
+    )
     return click.option("-m", "--measure", "measures", multiple=True, metavar="M", help=help)
 
 
@@ -54,9 +56,7 @@ out_option = click.option(
 scoring_options = _all_of(
     click.option("--metric", type=click.Choice(["cmi", "cmi-v1"]), default="cmi", show_default=True),
     click.option("--target", type=click.Choice(["gap", "test-error"]), default="gap", show_default=True),
-    click.option(
-        "--permutations", type=int, metavar="N", help="Draws for chance levels and intervals; 0 for none."
-    ),
+    click.option("--permutations", type=int, metavar="N", help="Draws for chance levels and intervals; 0 for none."),
 )
 
 
@@ -64,9 +64,7 @@ def running_options(time_limit: float = 300) -> Callable[[Command], Command]:
     return _all_of(
         format_option,
         click.option("--seed", type=int, default=0, show_default=True),
-        click.option(
-            "-j", "--jobs", type=int, metavar="N", help="Worker processes.  [default: to suit the machine]"
-        ),
+        click.option("-j", "--jobs", type=int, metavar="N", help="Worker processes.  [default: to suit the machine]"),
         click.option(
             "--time-limit",
             type=float,
@@ -75,15 +73,9 @@ def running_options(time_limit: float = 300) -> Callable[[Command], Command]:
             metavar="SECONDS",
             help="For a measure on a model.",
         ),
-        click.option(
-            "--memory-limit", metavar="SIZE", help="For each worker, such as 4GB.  [default: 80% of memory]"
-        ),
-        click.option(
-            "--no-cache", "cache", flag_value=False, default=True, help="Neither read nor store results."
-        ),
+        click.option("--memory-limit", metavar="SIZE", help="For each worker, such as 4GB.  [default: 80% of memory]"),
+        click.option("--no-cache", "cache", flag_value=False, default=True, help="Neither read nor store results."),
         click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
-        click.option(
-            "--debug", is_flag=True, help="Run in this process, uncached and with no limits, for pdb."
-        ),
+        click.option("--debug", is_flag=True, help="Run in this process, uncached and with no limits, for pdb."),
         _post_mortem,
     )

@@ -61,9 +61,7 @@ def report_failures(title: str, failures: Iterable[dict[str, Any]]) -> None:
     for (status, reason), models in list(alike.items())[:_REASONS_SHOWN]:
         click.echo(printable(f"{title}, {a_few(models, 3)}: {status}: {reason}"), err=True)
     if rest := [model for models in list(alike.values())[_REASONS_SHOWN:] for model in models]:
-        click.echo(
-            printable(f"{title}, {a_few(rest, 3)} also failed; --format json has every reason."), err=True
-        )
+        click.echo(printable(f"{title}, {a_few(rest, 3)} also failed; --format json has every reason."), err=True)
 
 
 def finish(failed: Sequence[object] | bool) -> None:

@@ -38,11 +38,7 @@ def score(style: str, **arguments: Any) -> None:
 @running_options()
 def predict(style: str, **arguments: Any) -> None:
     """Compute a measure's values; needs no reference data."""
-    failed = [
-        row for row in show("results", pgdl.predict(**arguments), style, tables.results) if row["value"] is None
-    ]
+    failed = [row for row in show("results", pgdl.predict(**arguments), style, tables.results) if row["value"] is None]
     for measure, task in dict.fromkeys((row["measure"], row["task"]) for row in failed):
-        report_failures(
-            f"{measure} on {task}", (r for r in failed if (r["measure"], r["task"]) == (measure, task))
-        )
+        report_failures(f"{measure} on {task}", (r for r in failed if (r["measure"], r["task"]) == (measure, task)))
     finish(failed)

@@ -42,9 +42,7 @@ def check(style: str, **arguments: Any) -> None:
 @click.argument("recipe")
 @_root_option
 @click.option("--data", metavar="DATA", help="A path that stands in for the recipe's data set.")
-@click.option(
-    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Models at once.  [default: one a core]"
-)
+@click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Models at once.  [default: one a core]")
 def build(**arguments: Any) -> None:
     """Train the grid of models in a TOML recipe; run it again to resume."""
     click.echo(pgdl.build_task(**arguments))
@@ -66,9 +64,7 @@ def fetch(**arguments: Any) -> None:
 @click.option(
     "--docker-image", metavar="NAME", help="Built from the bundle's Dockerfile.  [default: pgdl-worker:latest]"
 )
-@click.option(
-    "--time-limit", type=float, default=300, show_default=True, metavar="SECONDS", help="For each model."
-)
+@click.option("--time-limit", type=float, default=300, show_default=True, metavar="SECONDS", help="For each model.")
 def export(**arguments: Any) -> None:
     """Write a Codabench competition bundle."""
     click.echo(pgdl.export_task(**{key: value for key, value in arguments.items() if value is not None}))
@@ -87,9 +83,7 @@ def info(style: str) -> None:
 
     found = cache_info()
     click.echo(
-        json.dumps(found)
-        if style == "json"
-        else "{folder}: {results:,} results, {bytes:,} bytes".format(**found)
+        json.dumps(found) if style == "json" else "{folder}: {results:,} results, {bytes:,} bytes".format(**found)
     )
 
 

@@ -49,15 +49,11 @@ def export_task(
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.part")
     try:
-        with zipfile.ZipFile(
-            draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
-        ) as bundle:
+        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as bundle:
             competition = _competition(
                 opened, title or f"PGDL: {', '.join(t.name for t in opened)}", docker_image, time_limit
             )
-            bundle.writestr(
-                "competition.yaml", json.dumps(competition, indent=2, ensure_ascii=False)
-            )  # JSON is YAML
+            bundle.writestr("competition.yaml", json.dumps(competition, indent=2, ensure_ascii=False))  # JSON is YAML
             bundle.writestr("overview.md", _OVERVIEW.format(seconds=time_limit))
             bundle.writestr("terms.md", _TERMS)
             bundle.writestr("Dockerfile", _dockerfile())

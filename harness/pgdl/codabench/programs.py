@@ -14,7 +14,7 @@ from pgdl.running.options import Options
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
 from pgdl.tasks import find_tasks, task_folders
-from pgdl.workflows.judging import Judge, results_from_files
+from pgdl.workflows.judging import Judge, Row, results_from_files
 
 ENTRY = "submission"
 
@@ -49,15 +49,13 @@ def score(reference: Path, predictions: Path, output: Path) -> None:
             found = results_from_files(ENTRY, {task: predictions / f"{task}{SUFFIX}"}, [task])
             judge.require_known(task, [result.model for result in found], "which the submission names")
         except InputError as error:
-            found = [
-                Result(ENTRY, task, model, "missing", reason=str(error)) for model in scorer.reference.models
-            ]
+            found = [Result(ENTRY, task, model, "missing", reason=str(error)) for model in scorer.reference.models]
         results += found
     rows, overall = judge(results)
     by_task = {column_key(number): 0.0 if row["partial"] else row["cmi"] for number, row in enumerate(rows)}
     (output / "scores.json").write_text(json.dumps({"score": overall[0]["score"]} | by_task))
     # Participants read this page, so it gets no gap and no hyperparameter: only what `rows` says of their entry.
-    public = [row | {"tau_by_hyperparameter": {}, "values": {}} for row in rows]
+    public: list[Row] = [row | {"tau_by_hyperparameter": {}, "values": {}} for row in rows]
     page = render_page("scores", public, {"overall": overall, "metric": "cmi", "target": "gap"}, None)
     (output / "detailed_results.html").write_text(page, encoding="utf-8")
 

@@ -41,9 +41,7 @@ class Source:
         """The inputs as stored, and class indices."""
         x, y = self._read()
         if y is None:
-            raise InputError(
-                f"{self.name}: has no labels. Store them as `y`, or sort images into class folders."
-            )
+            raise InputError(f"{self.name}: has no labels. Store them as `y`, or sort images into class folders.")
         if len(x) != len(np.atleast_1d(y)):
             raise InputError(f"{self.name}: has {len(x)} inputs and labels of shape {y.shape}. Give one each.")
         return x, self._class_indices(y)
@@ -109,9 +107,7 @@ def find_source(location: str | Path, split: Split = "train") -> Source:
     prefixes = ("train",) if split == "train" else ("t10k", "test")
     if idx := [p for p in children(path) if "-ubyte" in p.name and p.name.startswith(prefixes)]:
         if len(idx) != 2:
-            raise InputError(
-                f"{name}: has {a_few(p.name for p in idx)}. Keep one file of images, one of labels."
-            )
+            raise InputError(f"{name}: has {a_few(p.name for p in idx)}. Keep one file of images, one of labels.")
         return Source(name, idx, lambda: (_idx(idx[0]), _idx(idx[1])))
     if images := _images_in(path, nested=False):
         return Source(name, images, lambda: (_pixels(images), None))
@@ -153,9 +149,7 @@ def _npz(path: Path, split: Split) -> tuple[Array, Array | None]:
                 return archive[keys[x]], archive[keys[y]] if y in keys else None
         if split == "test" and f"x_{other}" not in keys and len(keys) == 1:
             return archive[archive.files[0]], None
-    raise InputError(
-        f"{path}: has the arrays {a_few(keys.values())}. Name them x and y, or x_{split} and y_{split}."
-    )
+    raise InputError(f"{path}: has the arrays {a_few(keys.values())}. Name them x and y, or x_{split} and y_{split}.")
 
 
 def _idx(path: Path) -> Array:
@@ -170,9 +164,7 @@ def _idx(path: Path) -> Array:
 def _images_in(folder: Path, *, nested: bool) -> list[Path]:
     images = [p for p in children(folder) if p.suffix.lower() in IMAGE_SUFFIXES]
     if nested:
-        images += [
-            image for inner in children(folder) if inner.is_dir() for image in _images_in(inner, nested=False)
-        ]
+        images += [image for inner in children(folder) if inner.is_dir() for image in _images_in(inner, nested=False)]
     return images
 
 

@@ -23,9 +23,7 @@ def read_predictions(path: Path) -> dict[str, float | None]:
     return {model: _value(value, model, path) for model, value in by_model(document, path).items()}
 
 
-def write_predictions(
-    folder: Path, task: str, values: Mapping[str, float | None], *, outside_rule: bool
-) -> None:
+def write_predictions(folder: Path, task: str, values: Mapping[str, float | None], *, outside_rule: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     document = {model: EXCEEDED if value is None else value for model, value in values.items()}
     (folder / f"{task}{SUFFIX}").write_text(json.dumps(document, indent=1) + "\n")

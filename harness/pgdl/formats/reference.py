@@ -33,9 +33,7 @@ class _Hyperparameter(Section, frozen=True):
 
 
 class _Entry(Section, frozen=True):
-    hparams: Annotated[
-        dict[str, _Hyperparameter], BeforeValidator(lower_keys), Field(max_length=MAX_HYPERPARAMETERS)
-    ]
+    hparams: Annotated[dict[str, _Hyperparameter], BeforeValidator(lower_keys), Field(max_length=MAX_HYPERPARAMETERS)]
     metrics: _Metrics
 
 
@@ -55,15 +53,11 @@ def read_reference(path: Path) -> Reference:
     names = sorted({name for entry in entries.values() for name in entry.hparams})
     for model, entry in entries.items():
         if absent := set(names) - entry.hparams.keys():
-            raise InputError(
-                f"{path}: {model} lacks the hyperparameter {min(absent)}. Give it a value, or null."
-            )
+            raise InputError(f"{path}: {model} lacks the hyperparameter {min(absent)}. Give it a value, or null.")
     metrics = [entry.metrics for entry in entries.values()]
     return Reference(
         models=tuple(entries),
-        hyperparameters={
-            name: [_label(e.hparams[name].current_value) for e in entries.values()] for name in names
-        },
+        hyperparameters={name: [_label(e.hparams[name].current_value) for e in entries.values()] for name in names},
         train_accuracy=np.array([m.train_acc for m in metrics]),
         test_accuracy=np.array([m.test_acc for m in metrics]),
         test_size=np.array([m.test_size for m in metrics]),

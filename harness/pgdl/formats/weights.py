@@ -25,9 +25,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
     try:
         with h5py.File(path, "r", locking=False) as file:
             if name := file.visititems_links(outside):
-                raise InputError(
-                    f"{path}: {name!r} is a link, which is never followed. Save the weights in it."
-                )
+                raise InputError(f"{path}: {name!r} is a link, which is never followed. Save the weights in it.")
             yield file
     except InputError:
         raise
@@ -44,14 +42,10 @@ def read_weights(path: Path, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
         arrays = [group[name] for group in groups for name in _names(group, "weight_names")]
         fix = "Use the weights that were saved with this model's config."
         if len(arrays) != len(shapes):
-            raise InputError(
-                f"{path}: has {len(arrays)} weight arrays, and the config needs {len(shapes)}. {fix}"
-            )
+            raise InputError(f"{path}: has {len(arrays)} weight arrays, and the config needs {len(shapes)}. {fix}")
         for array, shape in zip(arrays, shapes, strict=True):
             if array.shape != shape:
-                raise InputError(
-                    f"{path}: {array.name} has shape {array.shape}; the config needs {shape}. {fix}"
-                )
+                raise InputError(f"{path}: {array.name} has shape {array.shape}; the config needs {shape}. {fix}")
         return [np.asarray(array[()], np.float32) for array in arrays]
 
 

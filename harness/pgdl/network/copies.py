@@ -51,9 +51,7 @@ def run_copies(
                 batches.append(_Batch(_dense(inputs[0], kernel) + bias[:, :, None], "columns"))
             else:
                 a = inputs[0].tensor if layouts == {"shared"} else inputs[0].rows(count)
-                batches.append(
-                    _Batch(step.linear.copies(a, kernel, bias, shared=layouts == {"shared"}), "rows")
-                )
+                batches.append(_Batch(step.linear.copies(a, kernel, bias, shared=layouts == {"shared"}), "rows"))
         elif layouts == {"shared"} or _elementwise(step):
             batches.append(_Batch(apply(site, *(batch.tensor for batch in inputs)), inputs[0].layout))
         else:

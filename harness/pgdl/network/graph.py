@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pgdl.errors import Unsupported
@@ -97,9 +97,7 @@ class Graph:
                     f"({type(step.source).__name__}); measures that need only logits can"
                 )
         if not self.layers:
-            raise Unsupported(
-                "this measure works layer by layer, and the model has no convolution or dense layer"
-            )
+            raise Unsupported("this measure works layer by layer, and the model has no convolution or dense layer")
 
     @functools.cached_property
     def consumers(self) -> list[list[int]]:
@@ -125,9 +123,7 @@ class Graph:
             # The mean of a pointwise map is the map of the mean, at a fraction of the arithmetic.
             channels, classes = first.linear.kernel_shape[-2:]
             start = Step("features", "input", [], (channels,))
-            dense = Step(
-                first.name, "layer", [start], (classes,), linear=Linear((channels, classes), (channels,))
-            )
+            dense = Step(first.name, "layer", [start], (classes,), linear=Linear((channels, classes), (channels,)))
             return Graph([start, dense], dense), frontier, True
         start = Step("features", "input", [], (sum(self.sites[index].size for index in frontier),))
         copies, offset = {}, 0
@@ -138,7 +134,7 @@ class Graph:
             offset += site.size
         for index in sorted(moving):
             inputs = [copies[source] for source in self.sites[index].inputs]
-            copies[index] = Step(**vars(self.steps[index]) | {"inputs": inputs})
+            copies[index] = replace(self.steps[index], inputs=inputs)
         return Graph([start, *copies.values()], copies[len(self.steps) - 1]), frontier, False
 
 

@@ -39,9 +39,7 @@ class Linear:
 
     def same_pads(self) -> Pads:
         pads = []
-        for size, taps, stride, dilation in zip(
-            self.input_shape, self.taps, self.strides, self.dilation, strict=False
-        ):
+        for size, taps, stride, dilation in zip(self.input_shape, self.taps, self.strides, self.dilation, strict=False):
             total = max((-(-size // stride) - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
             pads.append((total // 2, total - total // 2))
         return tuple(pads)

@@ -65,29 +65,21 @@ class _Lowering:
     def call(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         own_call = type(operation).call
         if isinstance(operation, keras.Sequential) and own_call is keras.Sequential.call:
-            return functools.reduce(
-                lambda value, layer: self.call(layer, (value,), {}), operation.layers, args[0]
-            )
+            return functools.reduce(lambda value, layer: self.call(layer, (value,), {}), operation.layers, args[0])
         if isinstance(operation, keras.Function) and own_call.__module__.startswith("keras."):
             return self._functional(operation, tree.flatten(args[0]))
         if isinstance(operation, _IDLE) and own_call.__module__.startswith("keras."):
             return args[0]
         if type(operation) is layers.Activation:
             return self._activation(operation, operation.activation, args[0], fused=False)
-        plain = not getattr(operation, "lora_enabled", False) and not getattr(
-            operation, "quantization_mode", None
-        )
+        plain = not getattr(operation, "lora_enabled", False) and not getattr(operation, "quantization_mode", None)
         if plain and type(operation) in (layers.Dense, *_CONVOLUTIONS, *_SEPARABLE):
-            return self._activation(
-                operation, operation.activation, self._linear(operation, args[0]), fused=True
-            )
+            return self._activation(operation, operation.activation, self._linear(operation, args[0]), fused=True)
         return self._opaque(operation, args, kwargs)
 
     def _functional(self, model: Any, inputs: list[_Value]) -> Any:
         if len(inputs) != len(model.inputs):
-            raise Unsupported(
-                f"the model {model.name!r} has {len(model.inputs)} inputs, and a classifier has one"
-            )
+            raise Unsupported(f"the model {model.name!r} has {len(model.inputs)} inputs, and a classifier has one")
         values = {id(tensor): value for tensor, value in zip(model.inputs, inputs, strict=True)}
 
         def known(item: Any) -> Any:
@@ -107,9 +99,7 @@ class _Lowering:
         output = tuple(layer.compute_output_shape(value.spec.shape)[1:])
         bias = self._position(layer.bias if layer.use_bias else None)
         if type(layer) is layers.Dense:
-            return self._layer(
-                layer, value, output, Linear(tuple(layer.kernel.shape), shape), layer.kernel, bias
-            )
+            return self._layer(layer, value, output, Linear(tuple(layer.kernel.shape), shape), layer.kernel, bias)
         kernel = layer.depthwise_kernel if type(layer) in _SEPARABLE else layer.kernel
         *taps, fan_in, outputs = kernel.shape
         if hasattr(layer, "depth_multiplier"):
@@ -125,18 +115,14 @@ class _Lowering:
         positions, ones = output[1:] if first else output[:-1], (1,) * len(taps)
         between = (outputs, *positions) if first else (*positions, outputs)
         value = self._layer(layer, value, between, convolution, kernel, None)
-        mixing = Linear(
-            tuple(layer.pointwise_kernel.shape), (*positions, outputs), ones, ones, linear.pads, first
-        )
+        mixing = Linear(tuple(layer.pointwise_kernel.shape), (*positions, outputs), ones, ones, linear.pads, first)
         return self._layer(layer, value, output, mixing, layer.pointwise_kernel, bias)
 
     def _layer(
         self, layer: Any, value: _Value, shape: tuple[int, ...], linear: Linear, kernel: Any, bias: int | None
     ) -> _Value:
         stored = Stored(self.positions[id(kernel)], bias)
-        return self._add(
-            Step(layer.name, "layer", [value.step], shape, linear=linear, stored=stored, source=layer)
-        )
+        return self._add(Step(layer.name, "layer", [value.step], shape, linear=linear, stored=stored, source=layer))
 
     def _activation(self, layer: Any, function: Any, value: _Value, *, fused: bool) -> _Value:
         if function in (None, keras.activations.linear):
@@ -145,17 +131,13 @@ class _Lowering:
             result: _Value = self.call(function, (value,), {})
             result.step.fused = fused
             return result
-        step = Step(
-            layer.name, "activation", [value.step], value.step.shape, function, fused=fused, source=function
-        )
+        step = Step(layer.name, "activation", [value.step], value.step.shape, function, fused=fused, source=function)
         step.function = lambda inputs, _: function(inputs[0])
         return self._add(step)
 
     def _opaque(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """A step that Keras itself runs."""
-        kwargs = {
-            key: item for key, item in kwargs.items() if not (key == "mask" and not any(tree.flatten(item)))
-        }
+        kwargs = {key: item for key, item in kwargs.items() if not (key == "mask" and not any(tree.flatten(item)))}
         if getattr(operation, "_call_has_training_arg", False):
             kwargs["training"] = False
         flat = tree.flatten((args, kwargs))
@@ -181,9 +163,7 @@ class _Lowering:
             return self._add(step, result)
         self.steps.append(step)
         picks = [
-            self._add(
-                Step(step.name, "other", [step], (), ("pick", index), functools.partial(_pick, index)), spec
-            )
+            self._add(Step(step.name, "other", [step], (), ("pick", index), functools.partial(_pick, index)), spec)
             for index, spec in enumerate(tree.flatten(result))
         ]
         return tree.pack_sequence_as(result, picks)

@@ -55,9 +55,7 @@ class Network:
         if not all(np.isfinite(array).all() for array in weights):
             raise Undefined("some of the model's weights are NaN or infinite, as after training that diverged")
         steps = [graph.steps[index] for index in graph.layers]
-        folded = [
-            step.stored.fold(weights, step.linear.kernel_shape) for step in steps if step.stored and step.linear
-        ]
+        folded = [step.stored.fold(weights, step.linear.kernel_shape) for step in steps if step.stored and step.linear]
         self._make_model, self._load_initial, self._model, self._stored = model, initial, None, weights
         self._others = {index: weights[index] for index in graph.other_weights}
         self._hold(graph, [kernel for kernel, _ in folded], [bias for _, bias in folded])
@@ -102,9 +100,7 @@ class Network:
         """The same network with the weights that it had before training."""
         if not self._load_initial:
             raise Undefined("the model comes without its initial weights (weights_init.hdf5)")
-        return self._remember(
-            "initial", lambda: Network._of(self._graph, self._load_initial(), _no_model, None)
-        )
+        return self._remember("initial", lambda: Network._of(self._graph, self._load_initial(), _no_model, None))
 
     def with_weights(self, kernels: Sequence[Array], biases: Sequence[Array]) -> "Network":
         """The same network with other (folded) kernels and biases, one of each for each layer."""
@@ -123,9 +119,7 @@ class Network:
     def conform(self, data: Data) -> Data:
         """`data` with the model's input shape, where it differs only in layout; else an error that says how."""
         if data.y.max() >= self.classes:
-            raise InputError(
-                f"the model has {self.classes} classes, and the data has the label {data.y.max()}."
-            )
+            raise InputError(f"the model has {self.classes} classes, and the data has the label {data.y.max()}.")
         unlabelled = None if data._unlabelled is None else self.conform_inputs(data._unlabelled)
         return Data(self.conform_inputs(data.x), data.y, data.seed, _unlabelled=unlabelled)
 
@@ -134,13 +128,9 @@ class Network:
         sides = [[size for size in shape if size > 1] for shape in (wanted, given)]
         if sides[0] == sides[1] or (math.prod(wanted) == math.prod(given) and 1 in map(len, sides)):
             return x.reshape(len(x), *wanted)
-        if (
-            sides[0] == [*sides[1], 3] and len(wanted) == 3
-        ):  # grey files that were loaded as colour for training
+        if sides[0] == [*sides[1], 3] and len(wanted) == 3:  # grey files that were loaded as colour for training
             return np.broadcast_to(x.reshape(len(x), *wanted[:-1], 1), (len(x), *wanted))
-        raise InputError(
-            f"the model takes inputs of shape {wanted}, and the data has {given}. Use its own data."
-        )
+        raise InputError(f"the model takes inputs of shape {wanted}, and the data has {given}. Use its own data.")
 
     def logits(self, x: Array) -> Array:
         """Undefined if they are not finite, or if the network is dead: the same logits for all of many inputs."""
@@ -165,9 +155,7 @@ class Network:
         """gamma: the 10th percentile of the margins. Undefined unless it is positive."""
         gamma = float(np.percentile(self.margins(data), 10))
         if gamma <= 0:
-            raise Undefined(
-                f"the 10th percentile of the margins is {gamma:.3g}: the model does not fit its data"
-            )
+            raise Undefined(f"the 10th percentile of the margins is {gamma:.3g}: the model does not fit its data")
         return gamma
 
     def activations(self, x: Array, site: Site) -> Array:
@@ -185,9 +173,7 @@ class Network:
         """|W|_2 of each layer as a linear operator at its real input size, stride and padding."""
         return self._remember("operator norms", self._operator_norms).copy()
 
-    def map(
-        self, program: Callable[..., Any], *batched: Any, shared: Any = (), passes: int = 1, **fixed: Any
-    ) -> Any:
+    def map(self, program: Callable[..., Any], *batched: Any, shared: Any = (), passes: int = 1, **fixed: Any) -> Any:
         """`program(f, *batch, *shared, **fixed)` over batches of the arrays, with its outputs joined as arrays.
 
         `f` is a `Forward`. A program is compiled once for each architecture and each value of `fixed`, so define
@@ -201,9 +187,7 @@ class Network:
                 output[rows] = part
         return tree.pack_sequence_as(result, outputs)
 
-    def total(
-        self, program: Callable[..., Any], *batched: Any, shared: Any = (), passes: int = 1, **fixed: Any
-    ) -> Any:
+    def total(self, program: Callable[..., Any], *batched: Any, shared: Any = (), passes: int = 1, **fixed: Any) -> Any:
         """Like `map`, with the outputs summed over the batches."""
         results = (result for _, result in self._batches(program, batched, shared, passes, fixed))
         return functools.reduce(lambda sums, more: tree.map_structure(np.add, sums, more), results)
@@ -218,9 +202,7 @@ class Network:
 
         def run(*more: Any) -> Any:
             rest = (self._weights(), first + _tensors(more))
-            return tree.map_structure(
-                ops.convert_to_numpy, _compiled(self._graph, program, fixed, [], rest)([], rest)
-            )
+            return tree.map_structure(ops.convert_to_numpy, _compiled(self._graph, program, fixed, [], rest)([], rest))
 
         return run
 
@@ -259,9 +241,7 @@ class Network:
         return network
 
     def _follow_model(self) -> None:
-        if (model := self._model) is not None and not all(
-            map(np.array_equal, model.get_weights(), self._stored)
-        ):
+        if (model := self._model) is not None and not all(map(np.array_equal, model.get_weights(), self._stored)):
             self._begin(self._graph, model.get_weights(), self._make_model, self._load_initial)
             self._model = model
 
@@ -302,9 +282,7 @@ class Network:
                 squares[number] = layer.spectrum()[-1]
         if spatial:
             rng = np.random.default_rng(0)
-            starts = [
-                rng.standard_normal((1, *self.layers[number].input.shape), np.float32) for number in spatial
-            ]
+            starts = [rng.standard_normal((1, *self.layers[number].input.shape), np.float32) for number in spatial]
             forms = self.run(operators.lanczos, *starts, layers=spatial)
             squares[list(spatial)] = [operators.largest_eigenvalue(form) for form in forms.swapaxes(0, 1)]
         return np.sqrt(squares)
@@ -346,9 +324,7 @@ def _tensors(arrays: Any) -> Any:
     return ops.convert_to_tensor(array.astype(np.float32 if array.dtype.kind == "f" else np.int32, copy=False))
 
 
-def _compiled(
-    graph: Graph, program: Callable[..., Any], fixed: dict[str, Any], rows: list[Tensor], rest: Any
-) -> Any:
+def _compiled(graph: Graph, program: Callable[..., Any], fixed: dict[str, Any], rows: list[Tensor], rest: Any) -> Any:
     forms = [(tuple(row.shape)[1:], str(row.dtype)) for row in rows]
     forms += [(tuple(tensor.shape), str(tensor.dtype)) for tensor in tree.flatten(rest[1])]
     slot = _slot(graph, program, tuple(sorted(fixed.items())), tuple(forms))

@@ -48,9 +48,7 @@ class Layer:
         With `by_tap`, those of all the taps' own matrices together.
         """
         matrices = (
-            self.kernel.reshape(-1, *self.kernel.shape[-2:])
-            if by_tap
-            else self.kernel.reshape(-1, len(self.bias))
+            self.kernel.reshape(-1, *self.kernel.shape[-2:]) if by_tap else self.kernel.reshape(-1, len(self.bias))
         )
         # The smaller Gram matrix is far cheaper than the SVD of a tall kernel.
         tall = np.asarray(matrices if matrices.shape[-2] >= matrices.shape[-1] else matrices.mT, np.float64)

@@ -70,9 +70,7 @@ def _logits(steps: list[Step], output: Step) -> Step:
         return steps[-1]
 
     if sum(size > 1 for size in output.shape) > 1:
-        raise Unsupported(
-            f"the model's output has shape {output.shape}, and a classifier's is one score a class"
-        )
+        raise Unsupported(f"the model's output has shape {output.shape}, and a classifier's is one score a class")
     width = max(output.shape, default=1)
     while type(output.source) in (layers.Flatten, layers.Reshape) and max(output.inputs[0].shape) == width:
         output = output.inputs[0]
@@ -96,9 +94,7 @@ def _may_hide_softmax(step: Step) -> bool:
     if step.kind == "pooling" or type(step.source) is layers.Average:
         return all(map(_is_link, step.inputs))
     foreign = step.source is not None and not type(step.source).__module__.startswith("keras.")
-    return step.kind != "activation" and (
-        foreign or step.kind == "unknown" or type(step.source) is layers.Lambda
-    )
+    return step.kind != "activation" and (foreign or step.kind == "unknown" or type(step.source) is layers.Lambda)
 
 
 def _unsquash(inputs: Sequence[Tensor], _: Sequence[Tensor]) -> Tensor:

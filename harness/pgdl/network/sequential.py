@@ -108,15 +108,11 @@ def _number(value: Any) -> Any:
         try:
             value = float(value)
         except ValueError:
-            return {"true": True, "false": False, "none": None}.get(
-                value.strip().lower(), value.strip().lower()
-            )
+            return {"true": True, "false": False, "none": None}.get(value.strip().lower(), value.strip().lower())
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _kernel_numbers(layer: Any, channels: int) -> int:
-    width = max(
-        getattr(layer, name, None) or 0 for name in ("filters", "units", "output_dim", "depth_multiplier")
-    )
+    width = max(getattr(layer, name, None) or 0 for name in ("filters", "units", "output_dim", "depth_multiplier"))
     inputs = getattr(layer, "input_dim", None) or channels + (width if hasattr(layer, "cell") else 0)
     return int(math.prod(getattr(layer, "kernel_size", ())) * inputs * width)

@@ -25,9 +25,7 @@ class Column:
 class Table:
     """A column with nothing in it is left out."""
 
-    def __init__(
-        self, rows: Sequence[Row], columns: Iterable[Column], notes: Iterable[str | None] = ()
-    ) -> None:
+    def __init__(self, rows: Sequence[Row], columns: Iterable[Column], notes: Iterable[str | None] = ()) -> None:
         filled = [(column, [column.cell(row) for row in rows]) for column in columns]
         filled = [pair for pair in filled if any(cell.text for cell in pair[1])] or filled
         self.columns = [column for column, _ in filled]
@@ -106,9 +104,10 @@ def ranking(rows: Sequence[Row], attributes: Row) -> Table:
     least_alike = sorted(attributes["taus_between_measures"], key=lambda pair: pair["tau"])[:5]
     notes += [f"{' and '.join(pair['measures'])} agree with tau {pair['tau']:+.2f}." for pair in least_alike]
     if quality:
+        lost, at_random = 100 * quality["accuracy_lost"], 100 * quality["accuracy_lost_at_random"]
         notes.append(
-            f"Against the reference: tau {quality['tau']:+.2f}; the first choice loses {100 * quality['accuracy_lost']:.2f} "
-            f"points of test accuracy, and a random one {100 * quality['accuracy_lost_at_random']:.2f}."
+            f"Against the reference: tau {quality['tau']:+.2f}; the first choice loses {lost:.2f} points of test "
+            f"accuracy, and a random one {at_random:.2f}."
         )
     return Table(rows, columns, notes)
 
@@ -116,9 +115,7 @@ def ranking(rows: Sequence[Row], attributes: Row) -> Table:
 def measures(rows: Sequence[Row], _: Row) -> Table:
     several = len({row["plugin"] for row in rows}) > 1
     origin = _text("plugin", lambda row: row["plugin"] if several else "")
-    return Table(
-        rows, [_name("name"), origin, _text("summary", lambda row: row["doc"].partition("\n")[0], prose=True)]
-    )
+    return Table(rows, [_name("name"), origin, _text("summary", lambda row: row["doc"].partition("\n")[0], prose=True)])
 
 
 def parameters(measure: Row) -> Table:
@@ -140,19 +137,13 @@ def task_checks(rows: Sequence[Row], _: Row) -> Table:
     ]
     unchecked = any(row["passed"] and row["reference_accuracy"] is None for row in rows)
     notes = [_tally(rows), "With no reference data, the accuracies were not compared." if unchecked else None]
-    return Table(
-        rows, [_text("task"), _text("model"), _PASSED, *accuracies, _text("reason", prose=True)], notes
-    )
+    return Table(rows, [_text("task"), _text("model"), _PASSED, *accuracies, _text("reason", prose=True)], notes)
 
 
 def tasks(rows: Sequence[Row], _: Row) -> Table:
     def accuracies(row: Row) -> str:
         known = row["hyperparameters"] is not None
-        return (
-            "{lowest_test_accuracy:.1%} to {highest_test_accuracy:.1%}".format(**row)
-            if known
-            else "no reference"
-        )
+        return "{lowest_test_accuracy:.1%} to {highest_test_accuracy:.1%}".format(**row) if known else "no reference"
 
     names = _text("hyperparameters", lambda row: ", ".join(row["hyperparameters"] or ()), prose=True)
     columns = [_text("task"), _number("models", "models", "d"), _text("test accuracy", accuracies), names]

@@ -66,9 +66,7 @@ class Cache:
         status = path.stat()
         if status.st_size < _WORTH_REMEMBERING or time.time() - status.st_ctime < _SETTLED_SECONDS:
             return digests.of_file(path)
-        key = digests.of_value(
-            [path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        )
+        key = digests.of_value([path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
         if (digest := self._read("digests", key)) is None:
             self._write("digests", key, digest := digests.of_file(path))
         return str(digest)

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 
 from pgdl.errors import InputError
@@ -18,7 +18,7 @@ _workers: dict[tuple[str, int], Worker] = {}  # on a Dask worker: by run and thr
 
 def on_cluster(
     address: str, requests: Sequence[Request], limits: Limits, wanted: Callable[[int], bool]
-) -> Iterator[tuple[int, Outcome | None]]:
+) -> Generator[tuple[int, Outcome | None], None, None]:
     """Each request's number and outcome, as it arrives; None for one that was no longer `wanted`."""
     try:
         import distributed
@@ -68,9 +68,7 @@ def _evaluate(request: Request, limits: Limits, identity: dict[str, str]) -> Out
             _workers.pop(earlier).close()
         shares = share_machine(distributed.get_worker().state.nthreads)
         share = shares[len(_workers) % len(shares)]
-        _workers[request.scratch, thread] = Worker(
-            share, lambda: (scratch / "stop").exists() or not scratch.exists()
-        )
+        _workers[request.scratch, thread] = Worker(share, lambda: (scratch / "stop").exists() or not scratch.exists())
     return evaluate(_workers[request.scratch, thread], request, limits)[1]
 
 

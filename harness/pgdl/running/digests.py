@@ -41,9 +41,7 @@ def files_below(folder: Path, suffix: str = "") -> list[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__pycache__")
         found += [Path(parent, name) for name in sorted(names) if name.endswith(suffix)]
         if len(found) > MAX_MEMBERS:
-            raise InputError(
-                f"{folder}: holds over {MAX_MEMBERS:,} files. Give the measure a folder of its own."
-            )
+            raise InputError(f"{folder}: holds over {MAX_MEMBERS:,} files. Give the measure a folder of its own.")
     return [path for path in found if path.is_file()]
 
 

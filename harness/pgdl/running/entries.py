@@ -81,13 +81,8 @@ def path_entry(path: Path, scratch: Path) -> Entry:
         folder = Path(tempfile.mkdtemp(dir=scratch, prefix="zip-"))
         extract_submission(path, folder)
     while not (folder / KIT_FILE).is_file():
-        if (
-            len(inner := [child for child in children(folder) if child.is_dir() and not child.is_symlink()])
-            != 1
-        ):
-            raise InputError(
-                f"{path}: has no {KIT_FILE}. Give a .py file, or a folder or zip with that file in it."
-            )
+        if len(inner := [child for child in children(folder) if child.is_dir() and not child.is_symlink()]) != 1:
+            raise InputError(f"{path}: has no {KIT_FILE}. Give a .py file, or a folder or zip with that file in it.")
         folder = inner[0]
     return Entry(label, "kit", str(folder), digests.of_files(digests.files_below(folder)))
 
@@ -101,9 +96,7 @@ def split_spec(spec: str) -> tuple[str, dict[str, str]]:
         key, equals, text = (part.strip() for part in setting.partition("="))
         key = key.replace("-", "_")
         if not (key and equals and text) or key in settings:
-            raise InputError(
-                f"{spec}: cannot read {setting!r}. Write name:key=value,key=value, with each key once."
-            )
+            raise InputError(f"{spec}: cannot read {setting!r}. Write name:key=value,key=value, with each key once.")
         settings[key] = text
     return head.strip(), settings
 

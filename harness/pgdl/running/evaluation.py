@@ -100,9 +100,7 @@ def perform(step: Step, request: Request) -> Outcome:
     session, entry = _session(), request.entry
     if step == "open":
         start_keras(entry.backend, hurry=not request.debug)
-    action = {"describe": session.describe, "open": session.open, "import": session.load}.get(
-        step, session.evaluate
-    )
+    action = {"describe": session.describe, "open": session.open, "import": session.load}.get(step, session.evaluate)
     covered = [
         request.scratch,
         request.model or request.scratch,
@@ -152,9 +150,7 @@ def explain(error: BaseException) -> tuple[str, str]:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not _is_machinery(frame.filename)][-8:]
     exhausted = isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError"
-    return "out-of-memory" if exhausted else "error", "\n".join(
-        [message, "".join(traceback.format_list(own))]
-    ).rstrip()
+    return "out-of-memory" if exhausted else "error", "\n".join([message, "".join(traceback.format_list(own))]).rstrip()
 
 
 def _is_machinery(filename: str) -> bool:

@@ -23,9 +23,7 @@ def describe_file(entry: Entry) -> list[dict[str, Any]]:
     found = _measures(entry)
     known = {key for item in found for key in item.parameters}
     return [
-        describe(
-            item, {k: text for k, text in entry.settings.items() if k in item.parameters or k not in known}
-        )
+        describe(item, {k: text for k, text in entry.settings.items() if k in item.parameters or k not in known})
         for item in found
     ]
 
@@ -41,9 +39,7 @@ def is_kit_file(path: Path) -> bool:
 def load_measure(entry: Entry) -> Callable[..., Any]:
     found = [item for item in _measures(entry) if entry.name in (None, item.name)]
     if len(found) != 1:
-        raise InputError(
-            f"{entry.label}: defines {len(found)} measures where one is needed. Keep one in the file."
-        )
+        raise InputError(f"{entry.label}: defines {len(found)} measures where one is needed. Keep one in the file.")
     values = found[0].bind(entry.settings)
     return lambda net, data: found[0](net, data, **values)
 

@@ -1,6 +1,6 @@
 """One model's measures on one worker, under the limits. The same code runs here and on a cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -42,14 +42,15 @@ def evaluate(worker: Worker, request: Request, limits: Limits) -> tuple[Step, Ou
     opened = request.model, request.data
     worker.dedicate(request.entry.owner, may_recycle=worker.holding != opened)
     printed = ""
-    for step in ("open", "import", "evaluate")[worker.holding == opened :]:
-        if step == "open":
-            worker.holding = None
+    steps: list[Step] = ["import", "evaluate"] if worker.holding == opened else ["open", "import", "evaluate"]
+    worker.holding = None
+    for step in steps:
         outcome = run_step(worker, step, request, limits)
         printed += outcome.output
-        if outcome.status in ("crashed", "out-of-memory"):
-            worker.close()
         if outcome.status != "ok":
             break
+    if outcome.status in ("crashed", "out-of-memory", "timeout"):
+        worker.close()
+    elif step != "open":
         worker.holding = opened
-    return step, Outcome(**vars(outcome) | {"output": printed})
+    return step, replace(outcome, output=printed)

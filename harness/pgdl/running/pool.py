@@ -45,9 +45,7 @@ class Pool:
         for worker in self.workers:
             worker.close()
 
-    def work_through(
-        self, jobs: Sequence[Job], do: Callable[[Worker, Job], Iterable[Outcome]]
-    ) -> Iterator[Outcome]:
+    def work_through(self, jobs: Sequence[Job], do: Callable[[Worker, Job], Iterable[Outcome]]) -> Iterator[Outcome]:
         """What `do` yields for each job, as it arrives."""
         if self._in_process:
             for job in jobs:
@@ -75,9 +73,7 @@ class Pool:
             finally:
                 arrived.put(_FINISHED)
 
-        serving = [
-            self._threads.submit(serve, *pair) for pair in zip(self.workers, runs, strict=True) if pair[1]
-        ]
+        serving = [self._threads.submit(serve, *pair) for pair in zip(self.workers, runs, strict=True) if pair[1]]
         for _ in serving:
             while (outcome := arrived.get()) is not _FINISHED:
                 if isinstance(outcome, BaseException):

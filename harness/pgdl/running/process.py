@@ -104,9 +104,7 @@ class Worker:
             return future.result()  # type: ignore[no-any-return]
         except BrokenExecutor:
             self._process.join(1)
-            lost = WorkerLost(
-                "crashed", f"the worker {describe_exit(self._process.exitcode)}{self._last_words()}"
-            )
+            lost = WorkerLost("crashed", f"the worker {describe_exit(self._process.exitcode)}{self._last_words()}")
             self.close()
             raise lost from None
         except (WorkerLost, CancelledError):

@@ -66,9 +66,7 @@ class Runner:
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        self.scratch = self._exits.enter_context(
-            scratch_folder(cache_folder() if self.options.scheduler else None)
-        )
+        self.scratch = self._exits.enter_context(scratch_folder(cache_folder() if self.options.scheduler else None))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -88,9 +86,7 @@ class Runner:
         """A result for each entry, task and model, in that order."""
         common = {"seed": self.options.seed if seed is None else seed, "harness": digests.of_package("pgdl")}
         plan = [work for entry in entries for task in tasks for work in self._plan(entry, task, common)]
-        results = {
-            work: self._result(work, found, cached=True) for work in plan if (found := self._lookup(work))
-        }
+        results = {work: self._result(work, found, cached=True) for work in plan if (found := self._lookup(work))}
         todo = [work for work in plan if work not in results]
         if results and any(map(self._wanted, todo)):
             note(f"{len(results)} of {len(plan)} results are cached.")
@@ -114,9 +110,7 @@ class Runner:
                 np.save(folder / "x.npy", as_float(x))
                 np.save(folder / "y.npy", y)
             except OSError as error:
-                raise InputError(
-                    f"{folder}: no room for the data ({error}). Free some, or set TMPDIR."
-                ) from None
+                raise InputError(f"{folder}: no room for the data ({error}). Free some, or set TMPDIR.") from None
             self._decoded[source, labelled] = folder
         return self._decoded[source, labelled]
 
@@ -129,9 +123,7 @@ class Runner:
             outcome = run_step(worker, "describe", request, self.limits)
             if outcome.status != "ok":
                 raise InputError(
-                    f"{entry.location}: {outcome.reason}".replace(
-                        f"{entry.location}: " * 2, f"{entry.location}: "
-                    )
+                    f"{entry.location}: {outcome.reason}".replace(f"{entry.location}: " * 2, f"{entry.location}: ")
                 )
             self._cache.put(key, outcome)
         return list(outcome.value)
@@ -142,9 +134,7 @@ class Runner:
             "measure": entry.name,
             "source": entry.source,
             "parameters": entry.parameters,
-            "data": digests.of_value(
-                [(self._digest(*s.files) if s.files else s.name, s.variant) for s in sources]
-            ),
+            "data": digests.of_value([(self._digest(*s.files) if s.files else s.name, s.variant) for s in sources]),
             "versions": digests.versions(),
             "backend": entry.backend,
             "confined": self.limits.confinement is not None,
@@ -157,9 +147,7 @@ class Runner:
             except (InputError, OSError):
                 digest = str(path)  # the worker will say what is wrong with it
             provenance = shared | {"model": digest}
-            yield _Work(
-                entry, task, model, common["seed"], provenance, digests.of_value([provenance, environment])
-            )
+            yield _Work(entry, task, model, common["seed"], provenance, digests.of_value([provenance, environment]))
 
     def _failure_key(self, work: _Work) -> str:
         return digests.of_value([work.key, self.limits.seconds, self.limits.memory, digests.of_environment()])
@@ -188,9 +176,7 @@ class Runner:
 
     def _compute(self, todo: list[_Work]) -> Iterator[tuple[_Work, Outcome | None]]:
         # Each worker then imports, traces and loads as little as it can.
-        todo.sort(
-            key=lambda w: (w.entry.owner, w.task.name, self._architecture(w.task.models[w.model]), w.model)
-        )
+        todo.sort(key=lambda w: (w.entry.owner, w.task.name, self._architecture(w.task.models[w.model]), w.model))
         held_out = {w.task.name: w.task for w in todo if w.entry.unlabelled}
         inputs = {name: self.decoded(self._unlabelled(task), labelled=False) for name, task in held_out.items()}
         requests = {

@@ -42,18 +42,14 @@ _ISOLATION += ["--new-session", "--proc", "/proc", "--dev", "/dev"]
 
 @dataclass(frozen=True)
 class Confinement:
-    libraries: tuple[
-        str, ...
-    ]  # our own packages, which an editable install keeps outside the Python installation
+    libraries: tuple[str, ...]  # our own packages, which an editable install keeps outside the Python installation
     hidden: tuple[str, ...]  # masked wherever they lie inside something that can be read
 
 
 def require_sandbox() -> None:
     fault = "bubblewrap (bwrap) is not installed"
     if program := shutil.which("bwrap"):
-        probe = subprocess.run(
-            [program, "--ro-bind", "/", "/", *_ISOLATION, "true"], capture_output=True, check=False
-        )
+        probe = subprocess.run([program, "--ro-bind", "/", "/", *_ISOLATION, "true"], capture_output=True, check=False)
         if probe.returncode == 0:
             return
         fault = probe.stderr.decode(errors="replace").strip()
@@ -79,7 +75,7 @@ class _Sandbox:
         require_sandbox()
         self.inbox = Path(tempfile.mkdtemp(dir=request.scratch, prefix="inbox-"))
         python = {Path(sys.prefix), Path(sys.base_prefix)}
-        readable = [
+        readable: list[str | Path] = [
             *_SYSTEM,
             *(root / part for root in python for part in ("bin", "lib", "lib64", "pyvenv.cfg")),
         ]
@@ -98,9 +94,7 @@ class _Sandbox:
         command += ["--remount-ro", "/", "--chdir", "/tmp", sys.executable, "-P", "-m", __name__]
         # Nothing is inherited, not even by bwrap, whose own environment can be read from inside.
         environment = share.environment() | {"HOME": "/tmp", "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
-        environment["PYTHONPATH"] = os.pathsep.join(
-            str(Path(library).parent) for library in confinement.libraries
-        )
+        environment["PYTHONPATH"] = os.pathsep.join(str(Path(library).parent) for library in confinement.libraries)
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment
         )
@@ -109,9 +103,7 @@ class _Sandbox:
         assert self.process.stdin and self.process.stdout and self.process.stderr
         if step == "open":
             self._hand_over(Path(request.model))
-        model = (
-            "/pgdl/model" if Path(request.model).is_dir() else f"/pgdl/model/model{Path(request.model).suffix}"
-        )
+        model = "/pgdl/model" if Path(request.model).is_dir() else f"/pgdl/model/model{Path(request.model).suffix}"
         inside = replace(request, model=model, data="/pgdl/data", unlabelled=None, scratch="/tmp")
         start = time.perf_counter()
         try:

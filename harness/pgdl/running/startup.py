@@ -42,9 +42,7 @@ def _hurried(backend: str) -> Iterator[None]:
         # Else each large activation is handed back to the kernel, and faulted in again for the next batch.
         for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**29), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
-    hidden = [
-        name for name in (*_OPTIONAL, "tensorflow" if backend == "jax" else "jax") if name not in sys.modules
-    ]
+    hidden = [name for name in (*_OPTIONAL, "tensorflow" if backend == "jax" else "jax") if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:

@@ -11,8 +11,8 @@ from typing import Any
 
 from pgdl.running import digests
 
-_UNTRACKED = ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib", sysconfig.get_path("stdlib"))
-_UNTRACKED += (str(Path(__file__).parents[1]), str(Path.home() / ".cache"), str(Path.home() / ".keras"))
+_UNTRACKED = ["/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib", sysconfig.get_path("stdlib")]
+_UNTRACKED += [str(Path(__file__).parents[1]), str(Path.home() / ".cache"), str(Path.home() / ".keras")]
 
 
 class Reads:
@@ -47,9 +47,7 @@ class Reads:
         path = Path(importlib.util.source_from_cache(name) if name.endswith(".pyc") else name).absolute()
         if flags & (os.O_WRONLY | os.O_RDWR):
             self._written.add(path)
-        elif library := next(
-            (folder for folder in digests.LIBRARY_FOLDERS if path.is_relative_to(folder)), None
-        ):
+        elif library := next((folder for folder in digests.LIBRARY_FOLDERS if path.is_relative_to(folder)), None):
             top = library / path.relative_to(library).parts[0]
             self._keep(top / "__init__.py" if (top / "__init__.py").exists() else top)
         elif path not in self._written and not any(map(path.resolve().is_relative_to, skipped)):

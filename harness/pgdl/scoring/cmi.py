@@ -36,9 +36,7 @@ class Scorer:
         values, size = np.atleast_2d(values), max(1, _CHUNK // self._gap_greater.size)
         if counts is None:
             once = np.ones((1, values.shape[1]), self._dtype)
-            return np.concatenate(
-                [self._scores(values[i : i + size], once) for i in range(0, len(values), size)]
-            )
+            return np.concatenate([self._scores(values[i : i + size], once) for i in range(0, len(values), size)])
         counts = counts.astype(self._dtype)
         return np.concatenate([self._scores(values, counts[i : i + size]) for i in range(0, len(counts), size)])
 

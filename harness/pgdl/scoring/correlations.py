@@ -50,11 +50,7 @@ def robust_sign_error(values: Array, gaps: Array, reference: Reference) -> SignE
         )
         kept = (total > 0) & (total**2 >= (MIN_EFFECTIVE_PAIRS - 1e-9) * squares)
         losses += list(lost[kept] / total[kept])
-    return (
-        SignError(float(max(losses)), float(np.mean(losses)), len(losses))
-        if losses
-        else SignError(None, None, 0)
-    )
+    return SignError(float(max(losses)), float(np.mean(losses)), len(losses)) if losses else SignError(None, None, 0)
 
 
 def _signs(values: Array) -> Array:

@@ -37,9 +37,7 @@ def order_models(
     """
     last = np.array([model in unfit for model in values[0].index], bool)
     ranks = [table.groupby(last).rank().add(last * np.sum(~last), axis=0) for table in values]
-    summaries = [
-        t.iloc[:, 0] if t.shape[1] == 1 else r.mean(axis=1) for t, r in zip(values, ranks, strict=True)
-    ]
+    summaries = [t.iloc[:, 0] if t.shape[1] == 1 else r.mean(axis=1) for t, r in zip(values, ranks, strict=True)]
     order = sorted(values[0].index, key=lambda model: (model in unfit, summaries[0][model]))
     placings = {
         model: {

@@ -82,9 +82,7 @@ class TaskScorer:
         uncertainty = {}
         if self._draws:
             chance = self._chance(reference.models, tuple(np.sort(ranks)))
-            counts = np.random.default_rng([*self._seed, 1]).multinomial(
-                count, [1 / count] * count, self._draws
-            )
+            counts = np.random.default_rng([*self._seed, 1]).multinomial(count, [1 / count] * count, self._draws)
             resampled = np.nan_to_num(scorer(ranks, counts))
             low, high = interval(cmi, resampled)
             uncertainty = {

@@ -76,9 +76,7 @@ def _best_scaling(network: Network, data: Data) -> Scaling:
     qualities = {scaling: quality(scaling) for scaling in _usual_scalings(data.x)}
     best = min(qualities, key=qualities.__getitem__)
     best_loss, best_accuracy = qualities[best]
-    clearly = best_accuracy > accuracy + 0.03 or (
-        loss > 1 and best_loss < loss / 2 and best_accuracy > accuracy - 0.02
-    )
+    clearly = best_accuracy > accuracy + 0.03 or (loss > 1 and best_loss < loss / 2 and best_accuracy > accuracy - 0.02)
     return best if clearly and best_loss < 0.8 * loss and best_accuracy > 0.4 else AS_GIVEN
 
 

@@ -78,14 +78,10 @@ class Judge:
         self.require_known(task, results, f"for which {measure} gives a value")
         reason = "the reference lists it, and it has no folder or prediction"
         models = self.scorers[task].reference.models
-        every = [
-            results.get(model) or Result(measure, task, model, "missing", reason=reason) for model in models
-        ]
+        every = [results.get(model) or Result(measure, task, model, "missing", reason=reason) for model in models]
         values = {result.model: result.value for result in every}
         score = self.scorers[task](values)
-        figures = {
-            key: value for key, value in vars(score).items() if key not in ("resampled", "models", "missing")
-        }
+        figures = {key: value for key, value in vars(score).items() if key not in ("resampled", "models", "missing")}
         return score, {"measure": measure, "task": task} | figures | {
             "pair": None if score.pair is None else list(score.pair),
             "models": score.models,
@@ -94,9 +90,7 @@ class Judge:
             "outside_rule": any(result.outside_rule for result in every),
             "seconds": sum(result.seconds for result in every),
             "values": values,
-            "failures": [
-                {"model": r.model, "status": r.status, "reason": r.reason} for r in every if r.value is None
-            ],
+            "failures": [{"model": r.model, "status": r.status, "reason": r.reason} for r in every if r.value is None],
         }
 
 
@@ -119,9 +113,7 @@ def results_from_files(measure: str, paths: Mapping[str, Path], tasks: Sequence[
 def provenance(options: Options, results: Iterable[Result]) -> Row:
     measures, data = {}, {}
     for result in results:
-        measures[result.measure] = {
-            key: result.provenance.get(key) for key in ("source", "parameters", "backend")
-        }
+        measures[result.measure] = {key: result.provenance.get(key) for key in ("source", "parameters", "backend")}
         if "data" in result.provenance and not result.outside_rule:
             data[result.task] = result.provenance["data"]
     return {

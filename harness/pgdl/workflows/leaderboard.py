@@ -41,18 +41,14 @@ def leaderboard(
     """Rank the entries in a folder by their mean score, best first. Each runs confined unless `trust` is set."""
     options, folder = Options(**running), files.prepare(out)
     if options.debug and not trust:
-        raise InputError(
-            "--debug runs entries in this process, unconfined. Add --trust if that is what you want."
-        )
+        raise InputError("--debug runs entries in this process, unconfined. Add --trust if that is what you want.")
     paths = _submissions(Path(submissions))
     folders = task_folders(tasks, reference_suffices=True)
     judge = Judge(folders, metric, target, options.seed, permutations)
     has_code = any(not _ready_files(path) for path in paths)
     opened = find_tasks(tasks) if has_code else []
     judge.require_entries(opened)
-    confinement = (
-        None if trust else _confinement([*folders.values()], [Path(submissions), *filter(None, [folder])])
-    )
+    confinement = None if trust else _confinement([*folders.values()], [Path(submissions), *filter(None, [folder])])
     results: list[Result] = []
     entries: list[Entry] = []
     with Runner(options, opened, competition=True, confinement=confinement) as runner:
@@ -63,9 +59,7 @@ def leaderboard(
             except (InputError, OSError) as error:
                 kinds[path.name] = "unreadable"
                 for task, scorer in judge.scorers.items():
-                    results += [
-                        Result(path.name, task, m, "error", reason=str(error)) for m in scorer.reference.models
-                    ]
+                    results += [Result(path.name, task, m, "error", reason=str(error)) for m in scorer.reference.models]
         if entries and not trust and not options.scheduler:
             require_sandbox()
         results += runner.run(opened, entries)
@@ -80,9 +74,7 @@ def leaderboard(
 def _submissions(folder: Path) -> list[Path]:
     if not folder.is_dir() or (folder / KIT_FILE).exists():
         raise InputError(f"{folder}: is not a folder of entries. Give the folder that holds them.")
-    paths = [
-        path for path in children(folder) if path.is_dir() or path.suffix.lower() in (".py", ".zip", SUFFIX)
-    ]
+    paths = [path for path in children(folder) if path.is_dir() or path.suffix.lower() in (".py", ".zip", SUFFIX)]
     if ignored := [path.name for path in children(folder) if path not in paths]:
         note(f"Not entries: {', '.join(ignored)}")
     if not paths:
@@ -115,13 +107,9 @@ def _admit(path: Path, scratch: Path, judge: Judge, entries: list[Entry], result
     only_task = tasks[0] if contents.is_file() and len(tasks) == 1 else None
     found = results_from_files(path.name, {only_task or file.stem: file for file in ready}, tasks)
     if not found:
-        raise InputError(
-            f"{path}: has values for none of the tasks. Put a <task>{SUFFIX} for each in a folder."
-        )
+        raise InputError(f"{path}: has values for none of the tasks. Put a <task>{SUFFIX} for each in a folder.")
     for task in tasks:
-        judge.require_known(
-            task, [result.model for result in found if result.task == task], f"which {path} names"
-        )
+        judge.require_known(task, [result.model for result in found if result.task == task], f"which {path} names")
     results += found
     return "predictions"
 
@@ -132,9 +120,7 @@ def _confinement(tasks: Sequence[Path], others: Sequence[Path]) -> Confinement:
     hidden = [*tasks, *references, *(task / "dataset_1" / "test" for task in tasks), *linked, *others]
     specs = [importlib.util.find_spec(name) for name in ("pgdl", "pgdl_measures")]
     libraries = [folder for spec in specs if spec for folder in spec.submodule_search_locations or ()]
-    return Confinement(
-        tuple(libraries), tuple(str(path.resolve()) for path in [*hidden, BUNDLED, cache_folder()])
-    )
+    return Confinement(tuple(libraries), tuple(str(path.resolve()) for path in [*hidden, BUNDLED, cache_folder()]))
 
 
 def _standings(judge: Judge, scores: list[Row], kinds: dict[str, str]) -> list[Row]:

@@ -100,9 +100,7 @@ def _find_models(locations: list[str | Path]) -> dict[str, Path]:
             return [path] if path.suffix.lower() in SAVED_SUFFIXES and path.name != INITIAL_WEIGHTS else []
         if is_model_folder(path) or [child.name for child in children(path)] == ["model.keras"]:
             return [path]
-        inner = [
-            child for child in children(path) if depth and child.name not in ("dataset_1", "reference_data")
-        ]
+        inner = [child for child in children(path) if depth and child.name not in ("dataset_1", "reference_data")]
         return [model for child in inner for model in below(child, depth - 1)]
 
     found: dict[Path, Path] = {}
@@ -115,9 +113,7 @@ def _find_models(locations: list[str | Path]) -> dict[str, Path]:
     if not found:
         raise InputError("no model was given.")
     uses = Counter(path.absolute().name for path in found.values())
-    return {
-        path.absolute().name if uses[path.absolute().name] == 1 else str(path): path for path in found.values()
-    }
+    return {path.absolute().name if uses[path.absolute().name] == 1 else str(path): path for path in found.values()}
 
 
 def _read_once(source: Source) -> Source:
@@ -128,35 +124,27 @@ def _scaled(source: Source, scaling: Scaling) -> Source:
     def read() -> Any:
         return scaling(as_float(source.inputs())), source.reader()[1]
 
-    return (
-        source if scaling == AS_GIVEN else replace(source, reader=read, variant=f"{source.variant} {scaling}")
-    )
+    return source if scaling == AS_GIVEN else replace(source, reader=read, variant=f"{source.variant} {scaling}")
 
 
 def _assess_all(
     runner: Runner, task: Task, extra: Source | None, entry: Entry
 ) -> tuple[dict[str, Fitness], dict[str, str]]:
     data = str(runner.decoded(task.train))
-    unlabelled = extra and str(runner.decoded(extra, labelled=False) / "x.npy")
+    unlabelled = str(runner.decoded(extra, labelled=False) / "x.npy") if extra else None
     x = task.train.inputs()
     if extra and extra.inputs()[0].size != x[0].size:
-        raise InputError(
-            f"{extra.name}: has inputs of shape {extra.inputs().shape[1:]}. Give them as {x.shape[1:]}."
-        )
+        raise InputError(f"{extra.name}: has inputs of shape {extra.inputs().shape[1:]}. Give them as {x.shape[1:]}.")
 
     def assess_one(worker: Worker, model: str) -> Iterator[tuple[str, Fitness | str]]:
         path = str(task.models[model].absolute())
-        request = evaluation.Request(
-            entry, str(runner.scratch), path, data, unlabelled, debug=runner.options.debug
-        )
+        request = evaluation.Request(entry, str(runner.scratch), path, data, unlabelled, debug=runner.options.debug)
         worker.dedicate(entry.owner)
         try:
             raw_pixels = is_raw_pixels(x)
             yield (
                 model,
-                worker.call(
-                    _assess, request, raw_pixels, seconds=2 * OPENING_SECONDS, memory=runner.limits.memory
-                ),
+                worker.call(_assess, request, raw_pixels, seconds=2 * OPENING_SECONDS, memory=runner.limits.memory),
             )
         except WorkerLost as lost:
             yield model, f"{path}: {lost.reason}"
@@ -205,14 +193,12 @@ def _ranking(
     for table, result in ((table, result) for table, run in zip(values, runs, strict=True) for result in run):
         if result.model in measured and result.value is not None:
             table.loc[result.model, result.measure] = result.value
-    guesses = {model: found for model in measured if (found := fitness[model].predictions) is not None}
+    guesses = {model: labelled for model in measured if (labelled := fitness[model].predictions) is not None}
     if guesses and (apart := disagreement(guesses, [model for model in guesses if model not in faults])):
         values = [table.assign(**{AGREEMENT: pd.Series(apart)}) for table in values]
     ordered, taus = order_models(values, faults)
-    rows = []
-    for model, placing in itertools.chain(
-        ordered.items(), ((model, None) for model in paths if model in failures)
-    ):
+    rows: list[dict[str, Any]] = []
+    for model, placing in itertools.chain(ordered.items(), ((model, None) for model in paths if model in failures)):
         found_fit = fitness.get(model)
         reasons = [reason for reason in (faults.get(model), failures.get(model)) if reason]
         rows.append(

@@ -41,14 +41,10 @@ def score(
     """
     start, options = time.monotonic(), Options(**running)
     if metric not in get_args(Metric) or target not in get_args(Target):
-        raise InputError(
-            f"the metric must be one of {get_args(Metric)}, and the target one of {get_args(Target)}."
-        )
+        raise InputError(f"the metric must be one of {get_args(Metric)}, and the target one of {get_args(Target)}.")
     folder = files.prepare(out)
     measures = measures or (() if predictions else DEFAULT_MEASURE)
-    judge = Judge(
-        task_folders(tasks, reference_suffices=not measures), metric, target, options.seed, permutations
-    )
+    judge = Judge(task_folders(tasks, reference_suffices=not measures), metric, target, options.seed, permutations)
     results = _stored(predictions, list(judge.scorers)) if predictions else []
     if measures:
         opened = find_tasks(tasks)
@@ -56,9 +52,7 @@ def score(
         with Runner(options, opened) as runner:
             entries = runner.entries(measures)
             if taken := {entry.label for entry in entries} & {result.measure for result in results}:
-                raise InputError(
-                    f"a folder of predictions and a measure are both named {min(taken)}. Rename it."
-                )
+                raise InputError(f"a folder of predictions and a measure are both named {min(taken)}. Rename it.")
             results += runner.run(opened, entries)
     rows, overall = judge(results)
     frame = files.frame_of(rows, overall=overall, metric=metric, target=target, **provenance(options, results))
@@ -89,13 +83,9 @@ def _stored(locations: str | Path | Iterable[str | Path], tasks: Sequence[str]) 
     """A folder of `.predict` files is one measure, and a folder of such folders is one for each."""
     found: dict[str, dict[str, Path]] = {}
     for path in map(Path, [locations] if isinstance(locations, str | Path) else locations):
-        holders = (
-            [path] if _predict_files(path) else [inner for inner in children(path) if _predict_files(inner)]
-        )
+        holders = [path] if _predict_files(path) else [inner for inner in children(path) if _predict_files(inner)]
         if not holders:
-            raise InputError(
-                f"{path}: holds no {SUFFIX} file. Give the folder that `pgdl predict --out` wrote."
-            )
+            raise InputError(f"{path}: holds no {SUFFIX} file. Give the folder that `pgdl predict --out` wrote.")
         for holder in holders:
             if not any(file.stem in tasks for file in _predict_files(holder)):
                 raise InputError(
@@ -108,8 +98,4 @@ def _stored(locations: str | Path | Iterable[str | Path], tasks: Sequence[str]) 
 
 
 def _predict_files(path: Path) -> list[Path]:
-    return [
-        file
-        for file in (children(path) if path.is_dir() else [path])
-        if file.suffix == SUFFIX and file.is_file()
-    ]
+    return [file for file in (children(path) if path.is_dir() else [path]) if file.suffix == SUFFIX and file.is_file()]

@@ -25,13 +25,10 @@ def _learner_options(command: Callable[..., None]) -> Callable[..., None]:
         except (pgdl.Undefined, pgdl.Unsupported) as error:
             raise click.ClickException(str(error)) from None
 
-    layers = (
-        "How many trailing layers to train; 0 is ERM. Repeat it for the twice universal learner.  [default: 1]"
-    )
+    layers = "How many trailing layers to train; 0 is ERM. Repeat it for the twice universal learner.  [default: 1]"
     options = [click.option("--layers", type=click.IntRange(0), multiple=True, metavar="N", help=layers)]
     options += [
-        click.option(f"--{f.name.replace('_', '-')}", default=f.default, show_default=True)
-        for f in fields(Tuning)
+        click.option(f"--{f.name.replace('_', '-')}", default=f.default, show_default=True) for f in fields(Tuning)
     ]
     options += [
         click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
@@ -67,9 +64,7 @@ def predict_command(
     trained = toolkit.open_trained(model, train, seed=seed)
     arguments = trained.network, trained.data, trained.inputs(inputs)
     with toolkit.progress("Fine-tuning", len(arguments[2]) * max(1, len(layers))) as advance:
-        prediction = (
-            predict_analytic(*arguments) if analytic else predict(*arguments, layers or 1, tuning, advance)
-        )
+        prediction = predict_analytic(*arguments) if analytic else predict(*arguments, layers or 1, tuning, advance)
     toolkit.show_frame(
         "predictions",
         prediction.to_frame(),
@@ -83,17 +78,13 @@ def predict_command(
 @click.option(
     "--model", type=click.Path(exists=True), help="[default: one of the bundled task's, or one trained on DATA]"
 )
-@click.option(
-    "--data", metavar="DATA", help="With a training and a test split; a path, or a Keras data set's name."
-)
+@click.option("--data", metavar="DATA", help="With a training and a test split; a path, or a Keras data set's name.")
 @click.option("--other", metavar="DATA", help="The second data set of `ood`.")
 @click.option("--samples", type=click.IntRange(2), default=500, show_default=True, help="Test inputs.")
 @click.option(
     "--training-epochs", type=click.IntRange(1), default=150, show_default=True, help="At most, for new models."
 )
-@click.option(
-    "--out", type=click.Path(path_type=Path), default="pnml-results", show_default=True, metavar="DIR"
-)
+@click.option("--out", type=click.Path(path_type=Path), default="pnml-results", show_default=True, metavar="DIR")
 @_learner_options
 def experiment(style: str, **arguments: Any) -> None:
     """Run one of the paper's experiments, and write its table and figure."""

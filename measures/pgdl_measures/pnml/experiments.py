@@ -11,7 +11,7 @@ import pgdl
 from pgdl import Array, Tensor, ops, toolkit
 from pgdl_measures.pnml import figures
 from pgdl_measures.pnml.detection import separation
-from pgdl_measures.pnml.learner import Prediction, Tuning, predict, twice_universal
+from pgdl_measures.pnml.learner import PAPER_TUNING, Prediction, Tuning, predict, twice_universal
 from pgdl_measures.pnml.retraining import retrain, small_network
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def run_experiment(
     other: str | Path | None = None,
     samples: int = 500,
     layers: Sequence[int] = (),
-    tuning: Tuning = Tuning(),  # noqa: B008 (frozen)
+    tuning: Tuning = PAPER_TUNING,
     training_epochs: int = 150,
     seed: int = 0,
     out: str | Path | None = None,
@@ -74,16 +74,12 @@ def run_experiment(
     trained = toolkit.open_trained(model or _trained_on(data, training_epochs, seed), data, seed=seed)
     test = trained.network.conform(pgdl.Data(trained.inputs(data), test.y, seed))
     if np.array_equal(test.x, trained.data.x):
-        raise pgdl.InputError(
-            f"{data}: has no test split. Add x_test and y_test, or keep folders train and test."
-        )
+        raise pgdl.InputError(f"{data}: has no test split. Add x_test and y_test, or keep folders train and test.")
     unusual = None if other is None else _resized(toolkit.read_inputs(other), trained, samples, seed)
     setup = Setup(trained.network, trained.data, test.sample(samples), layers, tuning, training_epochs, unusual)
     rows, figure = EXPERIMENTS[name](setup)
     frame = pd.DataFrame(rows)
-    frame.attrs = {"unit": "nats", "inputs": len(setup.test), "layers": list(layers), "seed": seed} | vars(
-        tuning
-    )
+    frame.attrs.update(unit="nats", inputs=len(setup.test), layers=list(layers), seed=seed, **vars(tuning))
     if out is not None:
         toolkit.save_frame(out, name, frame)
         figure.savefig(Path(out) / f"{name}.png", dpi=130)
@@ -120,9 +116,7 @@ def ood(setup: Setup) -> Outcome:
         "test": x,
         "noise": setup.train.rng("noise").normal(train.mean(), train.std(), x.shape).astype(np.float32),
     }
-    sets |= (
-        {"inverted": train.max() + train.min() - x[:, ::-1]} if setup.other is None else {"other": setup.other}
-    )
+    sets |= {"inverted": train.max() + train.min() - x[:, ::-1]} if setup.other is None else {"other": setup.other}
     scores = {}
     for name, inputs in sets.items():
         second, first = np.sort(setup.erm(inputs).probabilities, axis=1)[:, -2:].T
@@ -140,14 +134,10 @@ def adversarial(setup: Setup) -> Outcome:
     """Table 4: FGSM with the gradients of a second, independently trained model."""
     surrogate = retrain(setup.net, setup.train, setup.training_epochs, "Training the attacker's model")
     low, high = setup.train.x.min(), setup.train.x.max()
-    directions = np.sign(
-        surrogate.map(_loss_slope, setup.test.x, setup.test.y, passes=3, site=surrogate.sites[0])
-    )
+    directions = np.sign(surrogate.map(_loss_slope, setup.test.x, setup.test.y, passes=3, site=surrogate.sites[0]))
     rows, regrets = [], []
     for strength in STRENGTHS:
-        row, regret = _comparison(
-            setup, np.clip(setup.test.x + strength * (high - low) / 2 * directions, low, high)
-        )
+        row, regret = _comparison(setup, np.clip(setup.test.x + strength * (high - low) / 2 * directions, low, high))
         regrets.append(regret)
         rows.append({"epsilon": strength} | row | separation(regrets[0], regret))
     return rows, figures.trends(rows, "epsilon", "strength of the attack")
@@ -214,10 +204,6 @@ def _resized(x: Array, trained: toolkit.Trained, samples: int, seed: int) -> Arr
     x, shape = x[np.random.default_rng(seed).permutation(len(x))[:samples]], trained.network.input_shape
     if len(shape) == 3 and x.ndim in (3, 4):
         images = x.reshape(*x.shape[:3], -1).astype(np.float32)
-        images = (
-            images
-            if images.shape[3] == shape[2]
-            else images.mean(axis=3, keepdims=True).repeat(shape[2], axis=3)
-        )
+        images = images if images.shape[3] == shape[2] else images.mean(axis=3, keepdims=True).repeat(shape[2], axis=3)
         x = ops.convert_to_numpy(ops.image.resize(images, shape[:2], antialias=True)).astype(x.dtype)
     return trained.prepare(x)

@@ -40,18 +40,14 @@ def trends(rows: Rows, key: str, label: str) -> Any:
 def detection(scores: Mapping[str, Mapping[str, Array]]) -> Any:
     figure, panels = _panels(1, 3)
     for panel, score in zip(panels, scores["test"], strict=True):
-        _histograms(
-            panel, {name: values[score] for name, values in scores.items()}, score.replace("regret", _REGRET)
-        )
+        _histograms(panel, {name: values[score] for name, values in scores.items()}, score.replace("regret", _REGRET))
     return _finished(figure)
 
 
 def learners(rows: Rows) -> Any:
     figure, panels = _panels(1, 2)
     for panel, key, title in zip(panels, ("accuracy", "loss"), ("accuracy", _LOSS), strict=True):
-        panel.bar_label(
-            panel.barh([row["learner"] for row in rows], [row[key] for row in rows]), fmt="%.3f", padding=3
-        )
+        panel.bar_label(panel.barh([row["learner"] for row in rows], [row[key] for row in rows]), fmt="%.3f", padding=3)
         panel.set(xlabel=title, xmargin=0.18)
         panel.invert_yaxis()
     return figure

@@ -13,9 +13,7 @@ from pgdl import Array, Tensor, ops
 if TYPE_CHECKING:
     import pandas as pd
 
-_CHUNK_BYTES = (
-    2**23
-)  # the weights and activations of the copies in training: about what a processor's cache holds
+_CHUNK_BYTES = 2**23  # the weights and activations of the copies in training: about what a processor's cache holds
 _MAX_UNROLLED = 10  # convolutions are not batched across copies, so each adds to the trace
 _LOSS_SAMPLES = 512
 
@@ -35,14 +33,15 @@ class Tuning:
     batch_size: int = 128
 
     def __post_init__(self) -> None:
-        rates = (
-            0 < self.learning_rate < math.inf and 0 <= self.momentum < 1 and 0 <= self.weight_decay < math.inf
-        )
+        rates = 0 < self.learning_rate < math.inf and 0 <= self.momentum < 1 and 0 <= self.weight_decay < math.inf
         if not (rates and self.epochs >= 1 and self.batch_size >= 1):
             raise pgdl.InputError(
                 f"{self}: epochs, learning rate and batch size must be positive, momentum from 0 to below 1, and "
                 "weight decay not negative."
             )
+
+
+PAPER_TUNING = Tuning()
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def predict(
     data: pgdl.Data,
     inputs: Array,
     layers: int | Sequence[int] = 1,
-    tuning: Tuning = Tuning(),  # noqa: B008 (frozen)
+    tuning: Tuning = PAPER_TUNING,
     advance: Callable[[float], None] = lambda _: None,
 ) -> Prediction:
     """Algorithm 1, fine-tuning the last `layers` layers (0 is ERM); with several counts, Algorithm 2 over them.
@@ -131,9 +130,7 @@ def fine_tune(
     pairs = np.arange(len(inputs) * tail.classes)
     most = np.clip(_CHUNK_BYTES // (4 * numbers), 1, 1024 if dense else _MAX_UNROLLED)
     size = math.ceil(len(pairs) / math.ceil(len(pairs) / most))
-    train = tail.bind(
-        _train_copies, data.x, data.y, *vars(stream).values(), rates, probe.x, probe.y, dense=dense
-    )
+    train = tail.bind(_train_copies, data.x, data.y, *vars(stream).values(), rates, probe.x, probe.y, dense=dense)
     before = -log_softmax(tail.logits(probe.x))[np.arange(len(probe)), probe.y].mean()
     log_genie = np.empty(len(pairs))
     for start in range(0, len(pairs), size):
@@ -156,9 +153,7 @@ def log_softmax(logits: Array) -> Array:
 
 
 def _diverged(tuning: Tuning, sign: str) -> Diverged:
-    return Diverged(
-        f"fine-tuning diverged at a learning rate of {tuning.learning_rate:.3g}: {sign}. Lower the rate."
-    )
+    return Diverged(f"fine-tuning diverged at a learning rate of {tuning.learning_rate:.3g}: {sign}. Lower the rate.")
 
 
 @dataclass(frozen=True)
@@ -200,9 +195,7 @@ def _train_copies(f: pgdl.Forward, *arrays: Tensor, dense: bool) -> tuple[Tensor
         slopes = gradient(weights, inputs, labels[None], share, True)
         if added is not None:
             slopes = map(ops.add, slopes, gradient(weights, added_x, added_y[:, None], added, False))
-        velocities = [
-            momentum * v + g + weight_decay * w for v, g, w in zip(velocities, slopes, weights, strict=True)
-        ]
+        velocities = [momentum * v + g + weight_decay * w for v, g, w in zip(velocities, slopes, weights, strict=True)]
         return [[w - rate * v for w, v in zip(weights, velocities, strict=True)], velocities]
 
     usual = ops.fused(descend) if dense else descend
@@ -212,9 +205,7 @@ def _train_copies(f: pgdl.Forward, *arrays: Tensor, dense: bool) -> tuple[Tensor
         common = ops.take(x, rows, axis=0), ops.take(y, rows), share
         return ops.cond(added > 0, lambda: descend(state, *common, added), lambda: usual(state, *common)), added
 
-    start = [
-        ops.repeat(ops.moveaxis(w, -1, 0)[None], added_x.shape[0], axis=0) for w in (*f.kernels, *f.biases)
-    ]
+    start = [ops.repeat(ops.moveaxis(w, -1, 0)[None], added_x.shape[0], axis=0) for w in (*f.kernels, *f.biases)]
     (weights, _), _ = ops.scan(step, [start, [ops.zeros_like(w) for w in start]], [rows, shares, added_share])
     logs = ops.log_softmax(logits_of(weights, probe_x, True), axis=1)
     losses = -ops.mean(ops.sum(logs * ops.one_hot(probe_y[None], logs.shape[1], axis=1), axis=1), axis=1)

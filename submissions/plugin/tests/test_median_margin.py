@@ -1,5 +1,6 @@
-import pgdl
 from pgdl_plugin_median_margin import median_margin
+
+import pgdl
 
 
 def test_conforms():

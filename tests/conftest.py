@@ -1,0 +1,34 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from helpers import small_task
+from pgdl.running.startup import start_keras
+
+start_keras(hurry=False)
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def conformance():
+    if not (folder := os.environ.get("PGDL_CONFORMANCE")):
+        pytest.skip("PGDL_CONFORMANCE is not set")
+    return Path(folder)
+
+
+@pytest.fixture
+def task(tmp_path):
+    """Six models of the bundled task, in an archive's layout, under a path with a space and an accent."""
+    return small_task(tmp_path / "my tâches")
+
+
+@pytest.fixture
+def bubblewrap():
+    if not shutil.which("bwrap") and not os.environ.get("CI"):
+        pytest.skip("bubblewrap is not installed")

@@ -1,0 +1,92 @@
+import json
+from typing import Literal
+
+import pytest
+
+import pgdl
+from helpers import ROOT, imports_tensorflow, measure_file, run, run_apart, run_json, write
+from pgdl.running.entries import split_spec
+
+
+def install(site, name, source):
+    write(site / f"{name}.py", source)
+    write(site / f"{name}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    write(site / f"{name}-1.dist-info/entry_points.txt", f"[pgdl]\n{name} = {name}\n")
+
+
+def test_broken_and_clashing_plugins_break_nothing_else(task, tmp_path, monkeypatch):
+    source = "import pgdl\n@pgdl.measure\ndef {}(net: pgdl.Network, data: pgdl.Data) -> float:\n    return 7"
+    install(tmp_path, "good", source.format("seven"))
+    install(tmp_path, "rival", source.format("alpha"))
+    install(tmp_path, "broken", "raise SystemExit('no luck')")
+    install(tmp_path, "hooked", "import pgdl\n@pgdl.hookimpl\ndef pgdl_measures():\n    raise OSError('bad hook')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    listed = run_apart("measures", "list")
+    assert (listed.returncode, "seven" in listed.stdout) == (0, True)
+    assert all(part in listed.stderr for part in ("no luck", "bad hook", "pgdl (pgdl_measures) and by rival"))
+    assert not imports_tensorflow("measures", "list")
+    assert run_apart("score", task, "-m", "alpha").returncode == 2
+    done = run_apart("predict", task, "-m", "seven", "-m", "alpha@rival", "--format", "json", "-j1")
+    assert [result["value"] for result in json.loads(done.stdout)["results"]] == [7] * 12
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("geometric-mean-noise-stabilty", "did you mean 'geometric-mean-noise-stability'?"),
+        ("fast-log-spec:sample=3", "did you mean 'samples'?"),
+        ("fast-log-spec:samples=0", "greater than or equal to 1, or 'all'"),
+        ("mean-noise-stability:variant=other", "'paper' or 'submitted'"),
+        ("mean-noise-stability:nu=nan", "finite"),
+        ("fast-log-spec:samples", "name:key=value"),
+        ("missing.py", "no such file"),
+    ],
+)
+def test_mistakes_are_explained(spec, message):
+    result = run("score", "--measure", spec)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.output
+
+
+def test_parameters_take_their_types():
+    @pgdl.measure
+    def typed(net, data, *, a: int = 1, b: "float" = 1, c=False, d: Literal[1, 2] = 1, e: int | None = 1, f: str = ""):
+        return 0
+
+    values = typed.bind(split_spec("typed: a = 2, b=1e-3,c=yes,d=2,e=None,f=3")[1])
+    assert values == {"a": 2, "b": 0.001, "c": True, "d": 2, "e": None, "f": "3"}
+
+
+def test_show():
+    shown = run("measures", "show", "fast-log-spec").stdout
+    assert "ln gamma^2" in shown
+    assert "int | all" in shown
+    assert "pixels" in run("measures", "show", ROOT / "submissions/entries/shifted_error.py").stdout
+
+
+def test_unlabelled_inputs_come_only_when_declared_and_are_marked(task, tmp_path):
+    def count(net, data):
+        return len(data.unlabelled) + net.layers[0].kernel.sum()
+
+    assert "unlabelled=True" in pgdl.predict(task, count, debug=True).reason[0]
+    scores = pgdl.score(task, pgdl.measure(unlabelled=True)(count), debug=True, out=tmp_path / "out")
+    assert scores.outside_rule[0]
+    assert abs(scores["values"][0]["model_0"] - 500) < 50
+    assert "outside the competition" in (tmp_path / "out/report.html").read_text()
+    assert "out †" in run("score", task, "--predictions", tmp_path / "out").stdout
+
+
+def test_check_finds_each_kind_of_fault(tmp_path):
+    faults = {
+        "random": "return np.random.default_rng().random()",
+        "weights": "net.model.weights[0].assign(0 * net.model.weights[0]); return 1",
+        "data": "data.x[0] = 0; return 1",
+        "colour": "return data.x[..., 2].mean()",
+        "ten": "return np.eye(10)[data.y].mean()",
+        "sound": "return net.accuracy(data)",
+    }
+    text = "".join(measure_file(tmp_path / f"{name}_.py", body).read_text() for name, body in faults.items())
+    checks = run_json("measures", "check", write(tmp_path / "all.py", text), exit_code=1)["checks"]
+    failed = {name: [c["case"] for c in checks if c["measure"] == name and not c["passed"]] for name in faults}
+    assert [len(failed[name]) for name in ("random", "weights", "data", "sound")] == [7, 7, 7, 0]
+    assert (failed["colour"], failed["ten"]) == (["vgg, one-channel"], ["vgg, 102-classes"])
+    assert min(check["value"] for check in checks if check["measure"] == "sound") > 0.95
