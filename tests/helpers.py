@@ -11,7 +11,7 @@ import numpy as np
 from click.testing import CliRunner
 
 from pgdl.cli import pgdl
-from pgdl.tasks import BUNDLED
+from pgdl.formats.locations import BUNDLED
 
 ROOT = Path(__file__).parents[1]
 PGDL = [sys.executable, "-m", "pgdl"]

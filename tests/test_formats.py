@@ -12,7 +12,7 @@ import tensorflow as tf
 from PIL import Image
 
 import pgdl
-from helpers import MODELS, edit_json, reference_of, run, run_json, write
+from helpers import MODELS, ROOT, edit_json, reference_of, run, run_json, write
 from pgdl.building.recipe import read_recipe
 from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import read_json
@@ -95,7 +95,7 @@ BAD_TASKS = {
     "weights": (lambda t: truncate(t / "model_0/weights.hdf5"), 1, "weights.hdf5: is truncated"),
     "misfit": (lambda t: set_layer(t, filters=5), 1, "the config needs (3, 3, 1, 5)"),
     "unknown": (lambda t: set_layer(t, layer_name="Conv2Dd"), 1, "did you mean 'Conv2D'?"),
-    "lambda": (lambda t: set_layer(t, layer_name="Lambda"), 1, "Lambda layers are refused"),
+    "lambda": (lambda t: set_layer(t, layer_name="Lambda"), 1, "Lambda layer, which is refused"),
     "code": (lambda t: set_layer(t, activation={"module": "os", "config": "getcwd"}), 1, "could name code"),
     "huge": (lambda t: set_layer(t, filters=10**12), 1, "pass the limit"),
     "link": (link_weights, 1, "never followed"),
@@ -144,6 +144,21 @@ def test_saved_models_with_code_are_refused(tmp_path):
         model.save(tmp_path / name)
         with pytest.raises(pgdl.InputError, match="Lambda layer, which is refused"):
             pgdl.load_network(tmp_path / name)
+
+
+def test_a_keras_2_model_with_a_nested_block_and_operators():
+    """The expected figures are those that Keras 2.15 gave when it saved the file."""
+    net, data = pgdl.load_network(ROOT / "submissions/models/residual-keras2.h5"), pgdl.load_data("fashion-small")
+    assert net.accuracy(data) == 1498 / 1500
+    probabilities = keras.ops.softmax(net.logits(data.x[:1]))[0]
+    np.testing.assert_allclose([probabilities[0], probabilities[5]], [9.3141416e-08, 7.2706153e-04], rtol=1e-3)
+
+
+def test_hard_sigmoid_keeps_its_keras_2_slope(tmp_path):
+    config = {"model_config": [{"layer_name": "Activation", "activation": "hard_sigmoid"}], "input_shape": [1]}
+    assert float(
+        read_sequential(write(tmp_path / "c.json", json.dumps(config)))(np.ones((1, 1)))[0, 0]
+    ) == pytest.approx(0.7)
 
 
 def as_typed(document):

@@ -7,8 +7,8 @@ import pytest
 
 import pgdl
 from helpers import MODELS, ROOT, imports_tensorflow, measure_file, reference_of, run, run_json, small_task, write
+from pgdl.formats.locations import BUNDLED
 from pgdl.running import cache, sandbox
-from pgdl.tasks import BUNDLED
 
 
 def answers(task):
@@ -45,7 +45,7 @@ def test_entries_of_every_kind_and_a_new_one_costs_only_its_own_run(task, tmp_pa
     measure_file(entries / "late.py", "return 1")
     run(*arguments)
     assert {path: path.stat().st_mtime_ns for path in stored} == stored
-    assert cache.cache_info()["results"] == len(stored) + 11
+    assert cache.cache_info()["results"] == len(stored) + 6  # the tasks share five of their models
 
 
 SPY = """

@@ -153,3 +153,9 @@ def test_sampling():
     assert list(np.bincount(data.sample(24, balanced=True).y)) == [5, 5, 5, 9]
     assert len(np.unique(data.sample(99).x)) == 99
     np.testing.assert_array_equal(data.noise((3,))[4:9], data.noise((3,))[:][4:9])
+
+
+def test_masks_are_honoured():
+    body = [layers.Embedding(5, 4, mask_zero=True), layers.Dense(4), layers.GlobalAveragePooling1D(), layers.Dense(3)]
+    model, x = keras.Sequential([keras.Input((6,)), *body]), np.array([[1, 2, 0, 0, 0, 0], [4, 3, 2, 1, 0, 0]], "f")
+    np.testing.assert_allclose(pgdl.Network(model).logits(x), model(x), atol=1e-6)

@@ -10,11 +10,11 @@ from pgdl.data import Data
 from pgdl.errors import InputError
 from pgdl.formats.datasets import Source, as_float, find_source
 from pgdl.formats.documents import a_few, children
+from pgdl.formats.locations import BUNDLED, locate
 
 if TYPE_CHECKING:
     from pgdl.network.network import Network
 
-BUNDLED = Path(__file__).with_name("bundled")
 REFERENCE_FILE = "model_configs.json"
 Locations: TypeAlias = str | Path | Iterable[str | Path] | None
 
@@ -60,9 +60,7 @@ def task_folders(locations: Locations, *, reference_suffices: bool = False) -> d
     given = [locations] if isinstance(locations, str | Path) else list(locations or [BUNDLED])
     found: dict[str, Path] = {}
     for location in given:
-        path = Path(os.path.abspath(Path(location).expanduser()))  # noqa: PTH100 (a link keeps its own name)
-        if not path.exists() and (BUNDLED / "input_data" / str(location)).is_dir():
-            path = BUNDLED / "input_data" / str(location)
+        path = Path(os.path.abspath(locate(location)))  # noqa: PTH100 (a link keeps its own name)
         if not path.is_dir():
             fault = "is a file; unpack it if it is an archive" if path.exists() else "no such folder"
             raise InputError(f"{location}: {fault}. Give a task's folder, or one that holds tasks.")

@@ -17,6 +17,7 @@ from pgdl.data import Array, Data
 from pgdl.errors import InputError
 from pgdl.formats.archives import check_expansion
 from pgdl.formats.documents import a_few, children
+from pgdl.formats.locations import locate
 
 Split: TypeAlias = Literal["train", "test"]
 KERAS_DATASETS = ("cifar10", "cifar100", "fashion_mnist", "mnist")
@@ -88,7 +89,7 @@ def as_float(x: Array) -> Array:
 
 def find_source(location: str | Path, split: Split = "train") -> Source:
     """The `split` of the data at `location`; data that has no splits serves as either."""
-    path, name = Path(location), str(location)
+    path, name = locate(location), str(location)
     if not path.exists():
         if (dataset := name.lower().replace("-", "_")) in KERAS_DATASETS:
             return Source(name, [], lambda: _keras_dataset(dataset, split), split)

@@ -50,7 +50,11 @@ class _Value:
 def lower(model: keras.Model, input_shape: tuple[int, ...]) -> tuple[list[Step], Step]:
     """The steps in order, with nested models opened and what is idle at inference left out; and the output."""
     lowering = _Lowering(model, input_shape)
-    outputs = tree.flatten(lowering.call(model, (lowering.input,), {}))
+    # A mask travels beside the tensors, where only Keras's own code can carry it.
+    masked = any(
+        isinstance(layer, layers.Masking) or getattr(layer, "mask_zero", 0) for layer in model._flatten_layers()
+    )
+    outputs = tree.flatten((lowering.opaque if masked else lowering.call)(model, (lowering.input,), {}))
     if len(outputs) != 1:
         raise Unsupported(f"the model has {len(outputs)} outputs, and a classifier has one")
     return lowering.steps, outputs[0].step
@@ -75,7 +79,7 @@ class _Lowering:
         plain = not getattr(operation, "lora_enabled", False) and not getattr(operation, "quantization_mode", None)
         if plain and type(operation) in (layers.Dense, *_CONVOLUTIONS, *_SEPARABLE):
             return self._activation(operation, operation.activation, self._linear(operation, args[0]), fused=True)
-        return self._opaque(operation, args, kwargs)
+        return self.opaque(operation, args, kwargs)
 
     def _functional(self, model: Any, inputs: list[_Value]) -> Any:
         if len(inputs) != len(model.inputs):
@@ -135,7 +139,7 @@ class _Lowering:
         step.function = lambda inputs, _: function(inputs[0])
         return self._add(step)
 
-    def _opaque(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def opaque(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """A step that Keras itself runs."""
         kwargs = {key: item for key, item in kwargs.items() if not (key == "mask" and not any(tree.flatten(item)))}
         if getattr(operation, "_call_has_training_arg", False):

@@ -74,4 +74,4 @@ def _evaluate(request: Request, limits: Limits, identity: dict[str, str]) -> Out
 
 def _release(scratch: str) -> None:
     for key in [key for key in _workers if key[0] == scratch]:
-        _workers.pop(key).kill()
+        _workers.pop(key).kill()  # its thread may be in a call, and then closes it

@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-import shlex
 import signal
 import subprocess
 import tempfile
@@ -134,6 +133,8 @@ class Worker:
         if self._pool is not None:
             self.kill()
             self._pool.shutdown(wait=True, kill_workers=True)
+            self._watchdog.kill()
+            self._watchdog.communicate()
             self._log.close()
         self._pool = self.holding = self._settled_memory = None
 
@@ -143,8 +144,12 @@ class Worker:
         multiprocessing.current_process().daemon = False  # a Dask worker may otherwise have no children
         self._log = tempfile.NamedTemporaryFile(prefix="pgdl-log-")  # noqa: SIM115
         self._pool = loky.ProcessPoolExecutor(1, env=self.share.environment())
-        self._pool.submit(_detach, self._log.name, os.getpid())
+        self._pool.submit(_detach, self._log.name)
         (self._process,) = self._pool._processes.values()
+        # Its input ends when this process does, however that happens; the worker may be too stuck to notice.
+        watch = ["sh", "-c", 'read _; kill -9 "-$0" "$0"; rm -f "$1"', str(self._process.pid), self._log.name]
+        quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
+        self._watchdog = subprocess.Popen(watch, stdin=subprocess.PIPE, **quiet)
 
     def _family(self) -> list[psutil.Process]:
         try:
@@ -180,8 +185,8 @@ def describe_exit(code: int | None) -> str:
     return f"was killed by {signal.Signals(-code).name}{hint}"
 
 
-def _detach(log: str, parent: int) -> None:
-    """Leave the terminal, and make sure that this process and its children end when the parent does."""
+def _detach(log: str) -> None:
+    """Leave the terminal, and lead a process group of our own."""
     os.setsid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
@@ -189,6 +194,3 @@ def _detach(log: str, parent: int) -> None:
     os.dup2(output, 2)
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    # A process, not a thread: native code that hangs may hold the interpreter's lock.
-    watch = f"while kill -0 {parent}; do sleep 0.3; done; rm -f {shlex.quote(log)}; kill -9 0"
-    subprocess.run(["sh", "-c", f"({watch}) >/dev/null 2>&1 &"], check=False)

@@ -83,10 +83,13 @@ class _Sandbox:
         readable += [*confinement.libraries, request.entry.location]
         places = sorted({Path(path) for path in readable if Path(path).exists()})
         places = [place for place in places if not any(map(places.__contains__, place.parents))]
-        command = [str(shutil.which("bwrap")), *_ISOLATION, "--size", str(SCRATCH_BYTES), "--tmpfs", "/tmp"]
+        command = [str(shutil.which("bwrap")), *_ISOLATION, "--remount-ro", "/dev"]
+        for scratch in ("/tmp", "/dev/shm"):
+            command += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
         for place in places:
             command += ["--ro-bind", str(place), str(place)]
-        command += _masks(places, confinement.hidden)
+        other_installs = [str(path) for root in python for path in root.glob("lib*/*/*-packages/pgdl/bundled")]
+        command += _masks(places, (*confinement.hidden, *other_installs))
         location = request.entry.location
         command += ["--ro-bind", location, location]  # again: it may lie inside a masked folder
         command += _masks([Path(location)], confinement.hidden)

@@ -12,6 +12,7 @@ import pandas as pd
 from pgdl.errors import InputError
 from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import children
+from pgdl.formats.locations import BUNDLED
 from pgdl.formats.predictions import SUFFIX
 from pgdl.progress import note
 from pgdl.report import files
@@ -23,7 +24,7 @@ from pgdl.running.runner import Runner
 from pgdl.running.sandbox import Confinement, require_sandbox
 from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
-from pgdl.tasks import BUNDLED, Locations, find_tasks, reference_file, task_folders
+from pgdl.tasks import Locations, find_tasks, reference_file, task_folders
 from pgdl.workflows.judging import Judge, Row, provenance, results_from_files
 
 

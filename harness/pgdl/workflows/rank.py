@@ -14,6 +14,7 @@ import pandas as pd
 from pgdl.errors import InputError, Undefined, Unsupported
 from pgdl.formats.datasets import Source, as_float, find_source, is_raw_pixels
 from pgdl.formats.documents import children
+from pgdl.formats.locations import locate
 from pgdl.formats.models import INITIAL_WEIGHTS, SAVED_SUFFIXES, is_model_folder
 from pgdl.formats.reference import load_reference
 from pgdl.progress import progress
@@ -104,7 +105,7 @@ def _find_models(locations: list[str | Path]) -> dict[str, Path]:
         return [model for child in inner for model in below(child, depth - 1)]
 
     found: dict[Path, Path] = {}
-    for path in (Path(location).expanduser() for location in locations):
+    for path in map(locate, locations):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder. Give model folders, or .keras or .h5 files.")
         if not (models := below(path, 3) if path.is_dir() else [path]):

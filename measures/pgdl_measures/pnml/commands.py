@@ -43,7 +43,7 @@ def pnml() -> None:
 
 
 @pnml.command("predict")
-@click.argument("model", type=click.Path(exists=True))
+@click.argument("model")
 @click.option("--train", required=True, metavar="DATA", help="The model's training set.")
 @click.option("--inputs", required=True, metavar="DATA", help="What to predict; labels are ignored.")
 @click.option("--analytic", is_flag=True, help="Use the closed form for the last layer, with no training.")
@@ -75,9 +75,7 @@ def predict_command(
 
 @pnml.command()
 @click.argument("name", type=click.Choice(list(EXPERIMENTS)))
-@click.option(
-    "--model", type=click.Path(exists=True), help="[default: one of the bundled task's, or one trained on DATA]"
-)
+@click.option("--model", metavar="MODEL", help="[default: one of the bundled task's, or one trained on DATA]")
 @click.option("--data", metavar="DATA", help="With a training and a test split; a path, or a Keras data set's name.")
 @click.option("--other", metavar="DATA", help="The second data set of `ood`.")
 @click.option("--samples", type=click.IntRange(2), default=500, show_default=True, help="Test inputs.")

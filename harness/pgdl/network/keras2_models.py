@@ -1,0 +1,127 @@
+"""Keras 2's `.h5` models. Keras 3's own reader refuses nested models, operators and mixed precision."""
+
+from pathlib import Path
+from typing import Any
+
+import keras
+from keras import ops
+
+from pgdl.formats.weights import read_weights
+from pgdl.network.keras2 import Builder, assign
+
+# What `a + b` or `tf.nn.relu(a)` became in a graph.
+_OPERATORS = {
+    "__operators__.add": lambda x, y: x + y,
+    "math.add": lambda x, y: x + y,
+    "math.subtract": lambda x, y: x - y,
+    "math.multiply": lambda x, y: x * y,
+    "math.truediv": lambda x, y: x / y,
+    "concat": lambda values, axis: ops.concatenate(values, axis),
+    "math.reduce_mean": ops.mean,
+    "nn.relu": ops.relu,
+    "nn.relu6": ops.relu6,
+    "nn.softmax": ops.softmax,
+    "math.sigmoid": ops.sigmoid,
+    "math.tanh": ops.tanh,
+}
+
+
+def read_keras2_model(config: dict[str, Any], path: Path) -> keras.Model:
+    model, parts = _Reader().model(config)
+    # Each top-level layer is stored with its trainable weights first, those of a nested model's layers included.
+    variables = [
+        v
+        for part in parts
+        for kind in ("trainable", "non_trainable")
+        for layer in part
+        for v in getattr(layer, f"{kind}_weights")
+    ]
+    assign(
+        [layer for part in parts for layer in part], variables, read_weights(path, [tuple(v.shape) for v in variables])
+    )
+    return model
+
+
+class _Reader(Builder):
+    def model(self, entry: dict[str, Any], inputs: Any = None) -> tuple[keras.Model, list[list[Any]]]:
+        """The model, and the plain layers that make up each of its layers."""
+        config = entry["config"]
+        entries = config if isinstance(config, list) else config["layers"]
+        if entry["class_name"] != "Sequential":
+            return self._functional(config)
+        declared = entries[0]["config"].get("batch_input_shape") or (
+            inputs.shape if inputs is not None else config["build_input_shape"]
+        )
+        start = output = keras.Input(_items(declared)[1:])
+        layers, parts = [], []
+        for item in entries:
+            if item["class_name"] != "InputLayer":
+                layer, part = self._part(item, output)
+                output = self.connect(layer, output)
+                layers.append(layer)
+                parts.append(part)
+        return keras.Sequential([start, *layers]), parts
+
+    def _part(self, entry: dict[str, Any], inputs: Any) -> tuple[Any, list[Any]]:
+        if entry["class_name"] in ("Sequential", "Functional", "Model"):
+            model, parts = self.model(entry, inputs)
+            return model, [layer for part in parts for layer in part]
+        layer = self.layer(entry["class_name"], {key: _items(value) for key, value in entry["config"].items()})
+        return layer, [layer]
+
+    def _functional(self, config: dict[str, Any]) -> tuple[keras.Model, list[list[Any]]]:
+        entries = {entry["name"]: entry for entry in config["layers"]}
+        parts: dict[str, tuple[Any, list[Any]]] = {}
+        results: dict[tuple[str, int], Any] = {}
+
+        def value(item: Any) -> Any:
+            """A reference [layer, call, output] as its tensor; a constant as it is."""
+            if not (isinstance(item, list) and len(item) in (3, 4) and isinstance(item[0], str)):
+                return _items(item)
+            if item[0] == "_CONSTANT_VALUE":
+                return item[2]
+            return keras.tree.flatten(result(item[0], item[1] - _own_calls(entries[item[0]])))[item[2]]
+
+        def result(name: str, call: int) -> Any:
+            entry, call = entries[name], max(call, 0)
+            if (name, call) not in results:
+                results[name, call] = run(entry, call)
+            return results[name, call]
+
+        def run(entry: dict[str, Any], call: int) -> Any:
+            if entry["class_name"] == "InputLayer":
+                return keras.Input(_items(entry["config"]["batch_input_shape"])[1:])
+            node = entry["inbound_nodes"][call]
+            references = [node] if isinstance(node[0], str) else node
+            inputs = [value(reference) for reference in references]
+            inputs = inputs[0] if len(inputs) == 1 else inputs
+            named = {
+                key: value(item) for key, item in dict(*references[0][3:]).items() if key not in ("name", "training")
+            }
+            if entry["class_name"] == "TFOpLambda":
+                if (function := entry["config"]["function"]) not in _OPERATORS:
+                    raise ValueError(f"it calls tf.{function}, which is not among the operators that can be read")
+                return _OPERATORS[function](inputs, **named)
+            if entry["name"] not in parts:
+                parts[entry["name"]] = self._part(entry, inputs)
+            layer = parts[entry["name"]][0]
+            return layer(inputs, **named) if named else self.connect(layer, inputs)
+
+        for name in entries:  # in stored order, which keeps the recursion shallow
+            result(name, 0)
+        ends = [config[key] for key in ("input_layers", "output_layers")]
+        ends = [[value(item) for item in (end.values() if isinstance(end, dict) else end)] for end in ends]
+        model = keras.Model(*(end[0] if len(end) == 1 else end for end in ends))
+        return model, [parts[name][1] for name in entries if name in parts]
+
+
+def _own_calls(entry: dict[str, Any]) -> int:
+    """A nested model counts its own construction as its first call."""
+    return int(entry["class_name"] in ("Sequential", "Functional", "Model"))
+
+
+def _items(value: Any) -> Any:
+    """Keras 2 wraps tuples and shapes in an object."""
+    if isinstance(value, dict) and value.get("class_name") in ("__tuple__", "TensorShape"):
+        value = value["items"]
+    return [_items(item) for item in value] if isinstance(value, list) else value

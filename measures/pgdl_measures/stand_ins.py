@@ -1,0 +1,170 @@
+"""Stand-ins for a test set, made from the training set alone.
+
+An alteration must keep the label, stay near the data's distribution, and not be one that training has already made
+the model immune to. Hence images are not only moved, but also given a classmate's appearance.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import pgdl
+from pgdl import Array
+from pgdl_measures.geometry import distances
+
+KEPT_IN_A_BLEND = 0.92
+WARP_REACH = 0.035  # of the image's side
+MIRROR_TOLERANCE = 1.1  # on squared distances to the nearest classmates
+_GROUP = 600  # a larger class is altered in groups, which bounds the search for neighbours
+
+
+def affordable(data: pgdl.Data) -> int:
+    """How many stand-ins fit the time limit on the largest models, and half a gigabyte."""
+    return min(6000, max(100, 2**27 // data.x[0].size))
+
+
+@pgdl.per_task
+def stand_ins(data: pgdl.Data, wanted: int) -> pgdl.Data:
+    """From one to four altered copies of each example, each by another recipe: as near to `wanted` as that allows."""
+    count = min(max(len(data), wanted), 4 * len(data))
+    rng, layout = data.rng("stand-ins"), _image_layout(data.x)
+    sources, turn = np.arange(count) % len(data), np.arange(count) // len(data)
+    x = np.empty((count, *data.x.shape[1:]), np.float32)
+    bounds = layout.bounds(data.x) if layout else (data.x.min(axis=0), data.x.max(axis=0))
+    for members in data.class_members():
+        for group in np.array_split(rng.permutation(members), -(-len(members) // _GROUP)):
+            rows = np.flatnonzero(np.isin(sources, group))
+            position = np.argsort(group)[np.searchsorted(np.sort(group), sources[rows])]
+            examples = layout.to_images(data.x[group]) if layout else data.x[group]
+            altered = _alter(examples, position, (position + turn[rows]) % 4 if layout else None, rng)
+            altered = np.clip(altered, *bounds)
+            x[rows] = layout.from_images(altered) if layout else altered
+    return pgdl.Data(x, data.y[sources], data.seed)
+
+
+def _alter(examples: Array, chosen: Array, recipes: Array | None, rng: np.random.Generator) -> Array:
+    """The `chosen` examples of one class, each altered with the help of a classmate among its nearest third."""
+    apart = _apart(examples, examples)
+    nearest = np.argsort(apart, axis=1)[:, : max(1, len(examples) // 3)]
+    x, partners = examples[chosen], examples[nearest[chosen, rng.integers(nearest.shape[1], size=len(chosen))]]
+    centre = examples.mean(axis=0)
+    if recipes is None:
+        return _blend(x, partners, centre, 0.8)  # with nothing else to break memorization, it must go further
+    if _mirrors_look_alike(examples, apart):
+        x = x[:, :, ::-1].copy()
+    blend = functools.partial(_blend, centre=centre)
+    steps: Any = [(_shift, _tone), (_shift, blend), (_warp, _histogram), (lambda x, _: x, _histogram)]
+    for recipe, (move, restyle) in enumerate(steps):
+        if (rows := recipes == recipe).any():
+            x[rows] = restyle(move(x[rows], rng), partners[rows])
+    return np.asarray(x)
+
+
+def _apart(first: Array, second: Array) -> Array:
+    apart = distances(first.reshape(len(first), -1), second.reshape(len(second), -1))
+    np.fill_diagonal(apart, np.inf)
+    return apart
+
+
+def _mirrors_look_alike(images: Array, apart: Array) -> bool:
+    """Whether a mirrored image is as near to its classmates as the image is: true of cats, not of digits or shoes."""
+    if len(images) < 4:
+        return False
+    own, mirrored = (
+        np.sum(np.sort(d, axis=1)[:, :3] ** 2, axis=1) for d in (apart, _apart(images[:, :, ::-1], images))
+    )
+    return bool(np.median(mirrored / np.maximum(own, 1e-12)) < MIRROR_TOLERANCE)
+
+
+def _shift(x: Array, rng: np.random.Generator) -> Array:
+    """By one pixel in 32, in one of eight directions."""
+    count, height, width = x.shape[:3]
+    steps = np.array([(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b])[rng.integers(8, size=count)]
+    rows, columns = (
+        np.clip(np.arange(side) + step[:, None] * max(1, side // 32), 0, side - 1)
+        for side, step in zip((height, width), steps.T, strict=True)
+    )
+    return np.asarray(x[np.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]])
+
+
+def _warp(x: Array, rng: np.random.Generator) -> Array:
+    """Along a smooth random field, with a windowed sinc: bilinear interpolation would blur, and measure that."""
+    count, height, width = x.shape[:3]
+    # A Gaussian filter, 15% of the side wide, is a product with a circulant matrix along each axis.
+    down, across = (
+        np.exp(-(((np.subtract.outer(np.arange(n), np.arange(n)) / n + 0.5) % 1 - 0.5) ** 2) / (2 * 0.15**2))
+        for n in (height, width)
+    )
+    field = down @ rng.standard_normal((2, count, height, width)) @ across
+    field *= WARP_REACH / np.sqrt(np.mean(field**2, axis=(0, 2, 3), keepdims=True))
+    rows, columns = (
+        _taps(np.arange(height)[:, None] + height * field[0], height),
+        _taps(np.arange(width) + width * field[1], width),
+    )
+    image = np.arange(count)[:, None, None]
+    return np.asarray(sum(x[image, r, c] * (p * q)[..., None] for r, p in rows for c, q in columns))
+
+
+def _taps(positions: Array, side: int) -> list[tuple[Array, Array]]:
+    """Four indices around each position, with their weights."""
+    positions = np.clip(positions, 0, side - 1).astype(np.float32)
+    indices = np.floor(positions) + np.arange(-1, 3, dtype=np.float32).reshape(4, 1, 1, 1)
+    weights = np.sinc(positions - indices) * np.sinc((positions - indices) / 2.5)
+    return list(zip(np.clip(indices, 0, side - 1).astype(int), weights / weights.sum(axis=0), strict=True))
+
+
+def _tone(x: Array, partners: Array) -> Array:
+    """Each channel with the partner's mean and spread."""
+    (mean, spread), (new_mean, new_spread) = (
+        (images.mean(axis=(1, 2), keepdims=True), images.std(axis=(1, 2), keepdims=True)) for images in (x, partners)
+    )
+    return np.asarray((x - mean) / (spread + 1e-3 * new_spread + 1e-30) * new_spread + new_mean)
+
+
+def _histogram(x: Array, partners: Array) -> Array:
+    """Each channel with the partner's values, in its own order. Equal pixels are ordered by their surroundings."""
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], mode="edge")
+    around = padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1] + padded[:, 1:-1, :-2] + padded[:, 1:-1, 2:]
+    flat = len(x), -1, x.shape[3]
+    result = np.empty_like(x.reshape(flat))
+    np.put_along_axis(
+        result, np.argsort((x + 2.5e-4 * around).reshape(flat), axis=1), np.sort(partners.reshape(flat), axis=1), 1
+    )
+    return result.reshape(x.shape)
+
+
+def _blend(x: Array, partners: Array, centre: Array, kept: float = KEPT_IN_A_BLEND) -> Array:
+    """A mixture with the class's own variance; a midpoint would be an easier example than either end."""
+    return np.asarray(centre + kept * (x - centre) + (1 - kept**2) ** 0.5 * (partners - centre))
+
+
+@dataclass(frozen=True)
+class _Layout:
+    shape: tuple[int, ...]
+
+    @property
+    def channels_first(self) -> bool:
+        return len(self.shape) == 3 and self.shape[0] < 8
+
+    def to_images(self, x: Array) -> Array:
+        return np.moveaxis(x, 1, -1) if self.channels_first else x.reshape(*x.shape[:3], -1)
+
+    def from_images(self, images: Array) -> Array:
+        return np.moveaxis(images, -1, 1) if self.channels_first else images.reshape(-1, *self.shape)
+
+    def bounds(self, x: Array) -> tuple[Array, Array]:
+        return self.to_images(x).min(axis=(0, 1, 2)), self.to_images(x).max(axis=(0, 1, 2))
+
+
+def _image_layout(x: Array) -> _Layout | None:
+    """Images have two long axes along which neighbouring values are alike, whatever the model calls them."""
+    if x.ndim not in (3, 4):
+        return None
+    layout = _Layout(x.shape[1:])
+    images = layout.to_images(x[:256])
+    smooth = min(images.shape[1:3]) >= 8 and all(
+        np.diff(images, axis=axis).var() < 1.4 * images.var() for axis in (1, 2)
+    )
+    return layout if smooth else None
