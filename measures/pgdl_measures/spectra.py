@@ -6,13 +6,14 @@ import pgdl
 from pgdl import Array
 
 MIN_EIGENVALUES = 10
+NEGLIGIBLE = 1e-5
 
 
 @pgdl.measure
 def alpha(net: pgdl.Network, data: pgdl.Data) -> float:
     """Mean over layers of the power-law exponent fitted to the tail of the squared singular values.
 
-    A layer with fewer than ten non-zero ones has no tail to fit, and is left out.
+    A layer with fewer than ten of them above 1e-5 has no tail to fit, and is left out.
     """
     return float(np.mean([tail_exponent(spectrum) for spectrum in _spectra(net)]))
 
@@ -38,14 +39,13 @@ def tail_exponent(ascending: Array) -> float:
 
 
 def _spectra(net: pgdl.Network) -> list[Array]:
-    """A convolution is one matrix for each tap, scaled as in WeightWatcher."""
+    """A convolution is one matrix for each tap, and its spectrum is halved, as in WeightWatcher."""
     spectra = []
     for layer in net.layers:
-        taps = layer.kernel[..., 0, 0].size
-        spectrum = layer.spectrum(by_tap=True) * (taps / 2 if layer.kernel.ndim > 2 else 1)
+        spectrum = layer.spectrum(by_tap=True) * (0.5 if layer.kernel.ndim > 2 else 1)
         if not spectrum[-1]:
             raise pgdl.Undefined(f"the network is dead: the kernel of {layer.name} is zero")
-        spectra.append(spectrum[spectrum > 1e-12 * spectrum[-1]])
+        spectra.append(spectrum[spectrum > NEGLIGIBLE])
     if not (spectra := [spectrum for spectrum in spectra if len(spectrum) >= MIN_EIGENVALUES]):
         raise pgdl.Undefined(f"no layer has {MIN_EIGENVALUES} singular values to fit a tail to")
     return spectra

@@ -27,7 +27,10 @@ def affordable(data: pgdl.Data) -> int:
 
 @pgdl.per_task
 def stand_ins(data: pgdl.Data, wanted: int) -> pgdl.Data:
-    """From one to four altered copies of each example, each by another recipe: as near to `wanted` as that allows."""
+    """From one to four altered copies of each example, each by another recipe: as near to `wanted` as that allows.
+
+    Stand-in i is made from example i modulo their number.
+    """
     count = min(max(len(data), wanted), 4 * len(data))
     rng, layout = data.rng("stand-ins"), _image_layout(data.x)
     sources, turn = np.arange(count) % len(data), np.arange(count) // len(data)

@@ -1,5 +1,6 @@
 """Results on stdout, and what went wrong on stderr."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,9 @@ def print_table(table: Table) -> None:
     with console.capture() as captured:
         console.print(grid)
     notes = ["", *map(printable, table.notes)] if table.notes else []
-    click.echo("\n".join([*(line.rstrip() for line in captured.get().splitlines()), *notes]))
+    click.echo(
+        "\n".join([*(re.sub("(─{120})─+", r"\1", line.rstrip()) for line in captured.get().splitlines()), *notes])
+    )
 
 
 def report_failures(title: str, failures: Iterable[dict[str, Any]]) -> None:

@@ -13,9 +13,10 @@ from pgdl_measures.pnml.learner import Diverged, Tuning, fine_tune
 from pgdl_measures.stand_ins import affordable, stand_ins
 
 Inputs = Literal["train", "test"]
-FINE_TUNINGS = 3200
-REACH = 0.5  # how far an added example can move its own margin, in median training margins
+FINE_TUNINGS = 12_000
+REACH = 0.15  # how far an added example can move its own margin, in median training margins
 _HALVINGS = 5
+_BISECTIONS = 4
 
 
 @pgdl.measure(unlabelled={"inputs": "test"})
@@ -25,20 +26,21 @@ def pnml_regret(
     *,
     inputs: Inputs = "train",
     probes: Count | None = None,
-    samples: Samples = 511,
+    samples: Samples = 255,
     layers: Count = 1,
     epochs: Count = 10,
     learning_rate: Positive | None = None,
 ) -> float:
     """Mean regret, in nats, of Deep pNML (Algorithm 1) with the last `layers` layers fine-tuned on `samples`.
 
-    The probes are synthetic-holdout's stand-ins, 3200 / classes of them by default. `inputs=test` takes the task's
-    test inputs without labels, which is outside the competition's rule. By default the learning rate is set so that
-    an added example can move its own margin by a fixed share of the median margin, and halved if training diverges.
+    Each probe (by default 12,000 / classes, at most 1,200) is the end of a walk from a training example toward its
+    stand-in, which stops at a decision boundary. `inputs=test` takes the task's test inputs without labels, which is
+    outside the competition's rule. By default the learning rate lets an added example move its own margin by a fixed
+    share of the median margin, and is halved if training diverges.
     """
     sample, (features, tail) = data.sample(samples), net.tail(layers)
     training = replace(sample, x=features(sample.x))
-    at = features(_probes(data, inputs, probes or max(8, FINE_TUNINGS // net.classes)))
+    at = features(_probes(net, data, inputs, probes or max(8, FINE_TUNINGS // max(net.classes, 10))))
     tuning = Tuning(epochs, learning_rate or _scaled_rate(tail, training, epochs))
     for _ in range(0 if learning_rate else _HALVINGS):
         try:
@@ -50,16 +52,31 @@ def pnml_regret(
 
 @pgdl.measure(unlabelled={"inputs": "test"})
 def pnml_regret_analytic(
-    net: pgdl.Network, data: pgdl.Data, *, inputs: Inputs = "train", probes: Count = 2000, samples: Samples = 3000
+    net: pgdl.Network, data: pgdl.Data, *, inputs: Inputs = "train", probes: Count = 1000, samples: Samples = 2000
 ) -> float:
     """Mean regret, in nats, of the closed-form pNML for the last layer, at the same probes as pnml-regret."""
-    return float(predict_analytic(net, data.sample(samples), _probes(data, inputs, probes)).regret.mean())
+    return float(predict_analytic(net, data.sample(samples), _probes(net, data, inputs, probes)).regret.mean())
 
 
-def _probes(data: pgdl.Data, inputs: Inputs, count: int) -> Array:
+def _probes(net: pgdl.Network, data: pgdl.Data, inputs: Inputs, count: int) -> Array:
+    """From training data: the end of a walk from an example toward its stand-in, stopped at a decision boundary.
+
+    Regret is blind to confident mistakes, so a walk is stopped where it becomes one.
+    """
     if inputs == "test":
         return data.unlabelled[data.rng("probes").permutation(len(data.unlabelled))[:count]]
-    return stand_ins(data.sample(affordable(data)), affordable(data)).sample(count).x
+    pool = data.sample(affordable(data))
+    altered = stand_ins(pool, affordable(data))
+    chosen = data.rng("probes").permutation(len(altered))[:count]
+    ends = altered.take(chosen)
+    if len(crossed := np.flatnonzero(net.margins(ends) <= 0)):
+        near, far = pool.x[chosen[crossed] % len(pool)], ends.x[crossed]
+        for _ in range(_BISECTIONS):
+            middle = (near + far) / 2
+            right = net.map(pgdl.Forward.__call__, middle).argmax(axis=1) == ends.y[crossed]
+            near[right], far[~right] = middle[right], middle[~right]
+        ends.x[crossed] = (near + far) / 2
+    return ends.x
 
 
 def _scaled_rate(tail: pgdl.Network, data: pgdl.Data, epochs: int) -> float:

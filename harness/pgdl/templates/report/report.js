@@ -74,7 +74,7 @@ function drawScores() {
     const taus = Object.values(row.tau_by_hyperparameter);
     draw("taus", [{
       type: "bar", orientation: "h", x: taus, marker: { color: taus.map((tau) => (tau < 0 ? "#c2553a" : BLUE)) },
-      texttemplate: "%{x:.2f}", hoverinfo: "none",
+      texttemplate: "%{x:.2f}", textangle: 0, hoverinfo: "none",
     }], {
       height: 380, xaxis: { range: [-1.05, 1.05], title: { text: "tau" } },
       yaxis: { ...ticks(Object.keys(row.tau_by_hyperparameter)), autorange: "reversed" },
