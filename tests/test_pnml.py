@@ -93,6 +93,14 @@ def test_divergence_is_reported_and_never_returned(task):
     assert run("pnml", "predict", task / "model_0", *data, "--layers", 9).exit_code == 2
 
 
+def test_the_measure_at_a_given_rate_is_the_mean_regret_at_the_test_inputs(task):
+    spec = "pnml-regret:inputs=test,learning_rate=0.01,probes=500,samples=all,epochs=1"
+    result = pgdl.predict(task, [spec, "pnml-regret-analytic"], debug=True).groupby("measure", sort=False).first()
+    net, data, inputs = pgdl.load_network(task / "model_0"), pgdl.load_data(task), pgdl.load_data(task, "test").x
+    assert result.value[spec] == pytest.approx(pnml.predict(net, data, inputs, 1, pnml.Tuning(1, 0.01)).regret.mean())
+    assert result.outside_rule.tolist() == [True, False]
+
+
 def test_separation():
     rng = np.random.default_rng(0)
     usual, unusual = rng.normal(size=400), rng.normal(2, size=300)
@@ -110,7 +118,7 @@ def test_separation():
     assert separation(usual, unusual) == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize(("name", "rows"), zip(experiments.EXPERIMENTS, [3, 2, 6, 6, 4], strict=True))
+@pytest.mark.parametrize(("name", "rows"), list(zip(experiments.EXPERIMENTS, [3, 2, 6, 6, 4], strict=True)))
 def test_experiments_write_their_table_and_figure(tmp_path, monkeypatch, name, rows):
     monkeypatch.setattr(experiments, "RANDOM_SHARES", (0.0, 1.0))
     data = clustered_data((4, 4, 2), 3, 90)

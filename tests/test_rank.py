@@ -24,7 +24,6 @@ def zoo(task, tmp_path):
     changed(task / "model_1").save(folder / "saved é.keras")
     changed(task / "model_2").save(folder / "old.h5")
     changed(task / "model_3", first=1 / 255).save(folder / "wants-255.keras")
-    changed(task / "model_3", first=255).save(folder / "wants-less.keras")
     changed(task / "model_4", roll=1).save(folder / "rolled.keras")
     shutil.copytree(task / "model_5", folder / "untrained")
     shutil.copy(task / "model_5/weights_init.hdf5", folder / "untrained/weights.hdf5")
@@ -43,7 +42,6 @@ def test_what_does_not_fit_or_load_is_explained_and_never_on_top(zoo, task):
     assert min(row["train_accuracy"] for row in rows["ranking"][:3]) >= 0.99
     reasons = {
         "wants-255.keras": "wrong scale",
-        "wants-less.keras": "wrong scale",
         "rolled.keras": "wrong class order",
         "untrained": "little better than guessing",
         "other-shape.keras": "takes inputs of shape (5,)",
@@ -60,6 +58,14 @@ def test_raw_pixels_get_the_scale_that_each_model_fits(zoo, task, tmp_path):
     ranking = pgdl.rank(models, tmp_path / "d.npz", "inverse-margin", repeats=1, debug=True).set_index("model")
     assert ranking.inputs.to_dict() == {"wants-255.keras": "scaled to [0, 255]", "model_3": "as given"}
     assert ranking.value.iloc[0] == pytest.approx(ranking.value.iloc[1], rel=1e-3)
+
+
+def test_inputs_that_are_too_large_are_found_though_the_predictions_hold(zoo, task, tmp_path):
+    data = pgdl.load_data(task)
+    np.savez(tmp_path / "d.npz", x=255 * data.x, y=data.y)
+    ranking = pgdl.rank([task / "model_3", zoo / "wants-255.keras"], tmp_path / "d.npz", "path-norm", debug=True)
+    assert ranking.status.tolist() == ["ok", "unfit"]
+    assert "fits the inputs scaled to [0, 1]" in ranking.reason[1]
 
 
 def test_a_task_is_ranked_by_default_and_judged_against_its_reference(task):

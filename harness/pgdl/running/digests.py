@@ -16,7 +16,8 @@ from typing import Any
 from pgdl.errors import InputError
 from pgdl.formats.archives import MAX_MEMBERS
 
-LIBRARY_FOLDERS = tuple(Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages()))
+_BORROWED = [folder for folder in sys.path if folder.endswith("-packages")]  # through a .pth file, as pipx does
+LIBRARY_FOLDERS = tuple(map(Path, sorted({*site.getsitepackages(), site.getusersitepackages(), *_BORROWED})))
 
 
 def of_value(value: Any) -> str:

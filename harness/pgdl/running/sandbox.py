@@ -88,7 +88,8 @@ class _Sandbox:
             command += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
         for place in places:
             command += ["--ro-bind", str(place), str(place)]
-        other_installs = [str(path) for root in python for path in root.glob("lib*/*/*-packages/pgdl/bundled")]
+        installs = [*digests.LIBRARY_FOLDERS, *(folder for root in python for folder in root.glob("lib*/*/*-packages"))]
+        other_installs = [str(folder / "pgdl" / "bundled") for folder in installs]
         command += _masks(places, (*confinement.hidden, *other_installs))
         location = request.entry.location
         command += ["--ro-bind", location, location]  # again: it may lie inside a masked folder

@@ -9,14 +9,15 @@ import pgdl
 from pgdl import Array, Samples
 from pgdl_measures.parameters import Count, Positive
 from pgdl_measures.pnml.analytic import predict_analytic
-from pgdl_measures.pnml.learner import Diverged, Tuning, fine_tune
+from pgdl_measures.pnml.learner import Diverged, Tuning, fine_tune, minibatches
 from pgdl_measures.stand_ins import affordable, stand_ins
 
 Inputs = Literal["train", "test"]
 FINE_TUNINGS = 12_000
-REACH = 0.15  # how far an added example can move its own margin, in median training margins
+MEDIAN_MARGIN = 50.0
+REACH = 4.0  # how far, in logits, an added example can move its own margin
 _HALVINGS = 5
-_BISECTIONS = 4
+_BISECTIONS = 7
 
 
 @pgdl.measure(unlabelled={"inputs": "test"})
@@ -26,23 +27,26 @@ def pnml_regret(
     *,
     inputs: Inputs = "train",
     probes: Count | None = None,
-    samples: Samples = 255,
+    samples: Samples = 127,
     layers: Count = 1,
-    epochs: Count = 10,
+    epochs: Count = 2,
     learning_rate: Positive | None = None,
 ) -> float:
     """Mean regret, in nats, of Deep pNML (Algorithm 1) with the last `layers` layers fine-tuned on `samples`.
 
     Each probe (by default 12,000 / classes, at most 1,200) is the end of a walk from a training example toward its
     stand-in, which stops at a decision boundary. `inputs=test` takes the task's test inputs without labels, which is
-    outside the competition's rule. By default the learning rate lets an added example move its own margin by a fixed
-    share of the median margin, and is halved if training diverges.
+    outside the competition's rule. With no `learning_rate`, the logits are first scaled to a median margin of 50, and
+    the rate is one at which an added example can move its own margin by 4, halved if training diverges.
     """
     sample, (features, tail) = data.sample(samples), net.tail(layers)
     training = replace(sample, x=features(sample.x))
     at = features(_probes(net, data, inputs, probes or max(8, FINE_TUNINGS // max(net.classes, 10))))
-    tuning = Tuning(epochs, learning_rate or _scaled_rate(tail, training, epochs))
-    for _ in range(0 if learning_rate else _HALVINGS):
+    if learning_rate:
+        return float(fine_tune(tail, training, at, Tuning(epochs, learning_rate)).regret.mean())
+    tail = _at_common_temperature(tail, training)
+    tuning = Tuning(epochs, _scaled_rate(tail, training, at, Tuning(epochs)))
+    for _ in range(_HALVINGS):
         try:
             return float(fine_tune(tail, training, at, tuning).regret.mean())
         except Diverged:
@@ -79,14 +83,24 @@ def _probes(net: pgdl.Network, data: pgdl.Data, inputs: Inputs, count: int) -> A
     return ends.x
 
 
-def _scaled_rate(tail: pgdl.Network, data: pgdl.Data, epochs: int) -> float:
-    """One unit of rate moves an example's margin by |grad margin|^2, over the batch size, in each epoch."""
-    tail.logits(data.x)  # refuses a dead network
+def _at_common_temperature(tail: pgdl.Network, data: pgdl.Data) -> pgdl.Network:
+    """The same classifier. Regret otherwise follows the size of the logits, which says little about the gap."""
+    factor = MEDIAN_MARGIN / max(np.median(np.abs(tail.margins(data))), 1e-6)
+    *earlier, last = tail.layers
+    kernels, biases = [layer.kernel for layer in earlier], [layer.bias for layer in earlier]
+    return tail.with_weights([*kernels, factor * last.kernel], [*biases, factor * last.bias])
+
+
+def _scaled_rate(tail: pgdl.Network, data: pgdl.Data, probes: Array, tuning: Tuning) -> float:
+    """A step on an example moves its margin by |grad margin|^2 over the batch's size, and momentum repeats that."""
     squared_gradient = 0.0
     for layer in tail.layers:
-        margins, slopes = tail.margin_gradients(data, layer.output)
-        mean_square = np.mean(np.square(tail.activations(data.x[:64], layer.input)), dtype=float)
+        slopes = tail.margin_gradients(data, layer.output)[1]
+        mean_square = np.median(np.square(tail.activations(probes, layer.input).reshape(len(probes), -1)).mean(axis=1))
         squared_gradient += np.mean(slopes**2) * (mean_square * layer.kernel[..., 0].size + 1)
-    defaults = Tuning()
-    movement = squared_gradient * epochs / (1 - defaults.momentum) / min(defaults.batch_size, len(data) + 1)
-    return float(REACH * np.median(np.abs(margins)) / movement)
+    repeats = sum(
+        (1 - tuning.momentum**left) / (1 - tuning.momentum) / len(batch)
+        for left, batch in enumerate(reversed(minibatches(data, tuning)), 1)
+        if len(data) in batch
+    )
+    return float(REACH / (squared_gradient * repeats))
