@@ -87,3 +87,10 @@ def test_no_cache_neither_reads_nor_writes(enabled):
     cache.Cache(enabled=enabled).put("ab", Outcome("ok", 1.0))
     assert (cache.Cache(enabled=True).get("ab") is not None) == enabled
     assert cache.Cache(enabled=False).get("ab") is None
+
+
+def test_a_model_that_is_replaced_during_the_run_is_not_stored(tmp_path):
+    task = small_task(tmp_path, MODELS[:1])
+    body = f"os.replace({str(task / 'model_0/weights_init.hdf5')!r}, {str(task / 'model_0/weights.hdf5')!r}); return 1"
+    assert pgdl.predict(task, measure_file(tmp_path / "idea.py", body)).value[0] == 1
+    assert cache.cache_info()["results"] == 1  # the file's description alone

@@ -171,6 +171,13 @@ def test_all_layer_margin_of_a_linear_model():
     assert all_layer.all_layer_margin(net, data) == pytest.approx(np.sqrt(np.mean(closed_form**-2)), rel=3e-3)
 
 
+def test_the_stratified_default_estimates_the_whole_sample():
+    x = RNG.normal(size=(900, 12)).astype(np.float32)
+    data = pgdl.Data(x, logits(x).argmax(axis=1)).take(margin_and_rival(x, logits(x).argmax(axis=1))[0] > 0.1)
+    whole = all_layer.all_layer_margin(NET, data, samples="all")
+    assert all_layer.all_layer_margin(NET, data) == pytest.approx(whole, rel=0.03)
+
+
 def perturbed(f, x, *deltas):
     return all_layer.perturbed_logits(f, x, list(deltas))
 

@@ -101,17 +101,7 @@ def _kit_dataset(data: Data) -> Any:
 def _apis_of_2020() -> Iterator[None]:
     reshape = tf.reshape
     added: list[tuple[Any, dict[str, Any]]] = [
-        (
-            np,
-            {
-                "int": int,
-                "float": float,
-                "complex": complex,
-                "object": object,
-                "str": str,
-                "float_": np.float64,
-            },
-        ),
+        (np, {"int": int, "float": float, "complex": complex, "object": object, "str": str, "float_": np.float64}),
         (np, {"product": np.prod, "alltrue": np.all, "Inf": np.inf, "infty": np.inf, "NaN": np.nan}),
         (collections, {name: getattr(collections.abc, name) for name in collections.abc.__all__}),
         (tf, {"enable_eager_execution": lambda *_, **__: None}),

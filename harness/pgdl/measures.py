@@ -81,11 +81,7 @@ def measure(
     *, name: str | None = None, unlabelled: bool | Mapping[str, Any] = False
 ) -> Callable[[Function], Measure]: ...
 def measure(
-    function: Function | None = None,
-    /,
-    *,
-    name: str | None = None,
-    unlabelled: bool | Mapping[str, Any] = False,
+    function: Function | None = None, /, *, name: str | None = None, unlabelled: bool | Mapping[str, Any] = False
 ) -> Measure | Callable[[Function], Measure]:
     """Make `function(net, data, *, parameters...)` a measure, named after it with hyphens.
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -34,13 +35,9 @@ def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
 
     console = _console()
     columns = [bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.TaskProgressColumn()]
-    hidden = not (console.is_terminal or console.is_jupyter) or not total
+    # In a notebook, rich draws through ipywidgets, and warns without it.
+    hidden = not (total and (importlib.util.find_spec("ipywidgets") if console.is_jupyter else console.is_terminal))
     with bars.Progress(
-        *columns,
-        bars.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        disable=hidden,
-        redirect_stdout=False,
+        *columns, bars.TimeRemainingColumn(), console=console, transient=True, disable=hidden, redirect_stdout=False
     ) as bar:
         yield functools.partial(bar.advance, bar.add_task(printable(title), total=total))

@@ -27,11 +27,7 @@ def new_plugin(name: str, parent: Path = Path()) -> Path:
         "function": f"{word}_" if keyword.iskeyword(word) or word in ("np", "pgdl", "float") else word,
     }
     templates = jinja2.Environment(loader=jinja2.PackageLoader("pgdl"), keep_trailing_newline=True)
-    places = {
-        "pyproject.toml": "pyproject.toml",
-        "README.md": "README.md",
-        "measure.py": f"{names['module']}.py",
-    }
+    places = {"pyproject.toml": "pyproject.toml", "README.md": "README.md", "measure.py": f"{names['module']}.py"}
     for template, place in (places | {"test.py": f"tests/test_{word}.py"}).items():
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
         (folder / place).write_text(templates.get_template(f"plugin/{template}.jinja").render(names))

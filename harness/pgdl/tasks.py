@@ -77,11 +77,7 @@ def task_folders(locations: Locations, *, reference_suffices: bool = False) -> d
 
 def reference_file(folder: Path) -> Path | None:
     for path in (folder, folder.resolve()):
-        places = (
-            path,
-            path.parent.parent / "reference_data" / path.name,
-            path.parent / "reference_data" / path.name,
-        )
+        places = (path, path.parent.parent / "reference_data" / path.name, path.parent / "reference_data" / path.name)
         for place in places:
             if (place / REFERENCE_FILE).is_file():
                 return place / REFERENCE_FILE

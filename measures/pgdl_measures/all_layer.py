@@ -9,28 +9,36 @@ from pgdl import Array, Samples, Tensor, ops
 from pgdl_measures.parameters import Count
 
 RIVALS = 3
+STRATA = 100
 _PAST_THE_BOUNDARY = 1.001
 
 
 @pgdl.measure
-def all_layer_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 256, steps: Count = 6) -> float:
+def all_layer_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None, steps: Count = 6) -> float:
     """sqrt(mean 1 / m^2), where m is the smallest perturbation of all layers that changes a correct prediction.
 
     Layer j's output gains delta_j times the length of its input, and m^2 = sum |delta_j|^2. Each of `steps` moves
     toward the nearest point of the linearized boundary; a line search then finds a perturbation that crosses it.
+
+    A few small margins make most of the mean. So by default, of 1,500 examples, the 100 with the least output margin
+    are solved, and 100 evenly spaced others stand for the rest. With `samples`, every example is solved.
     """
-    sample = data.sample(samples)
-    correct = sample.take(net.margins(sample) > 0)
-    if not len(correct):
+    sample = data.sample(samples or 1500)
+    margins = net.margins(sample)
+    if not len(correct := np.argsort(margins)[np.sum(margins <= 0) :]):
         raise pgdl.Undefined("no example is classified correctly")
-    return float(np.sqrt(np.mean(1 / all_layer_margins(net, correct, steps) ** 2)))
+    strata = list(correct[:, None])
+    if samples is None and len(correct) > 2 * STRATA:
+        strata[STRATA:] = np.array_split(correct[STRATA:], STRATA)
+    solved = all_layer_margins(net, sample.take(np.array([stratum[len(stratum) // 2] for stratum in strata])), steps)
+    return float(np.sqrt(np.average(1 / solved**2, weights=list(map(len, strata)))))
 
 
 def all_layer_margins(net: pgdl.Network, data: pgdl.Data, steps: int) -> Array:
     margins = net.map(_lengths, data.x, data.y, passes=6, steps=steps, searches=4).astype(np.float64)
     if len(stubborn := np.flatnonzero(~np.isfinite(margins))):
         again = data.take(stubborn)
-        margins[stubborn] = net.map(_lengths, again.x, again.y, passes=6, steps=steps, searches=32)
+        margins[stubborn] = net.map(_lengths, again.x, again.y, passes=6, steps=4 * steps, searches=32)
     if not np.isfinite(margins).all():
         raise pgdl.Undefined("no perturbation was found that changes the prediction on some examples")
     return np.asarray(margins)

@@ -17,12 +17,7 @@ Variant = Literal["paper", "submitted"]
 
 @pgdl.measure
 def mean_noise_stability(
-    net: pgdl.Network,
-    data: pgdl.Data,
-    *,
-    samples: Samples = 1000,
-    nu: Positive = 0.1,
-    variant: Variant = "paper",
+    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1000, nu: Positive = 0.1, variant: Variant = "paper"
 ) -> float:
     """Mean over examples and layers of beta, a layer's response to noise on its input.
 
@@ -36,12 +31,7 @@ def mean_noise_stability(
 
 @pgdl.measure
 def geometric_mean_noise_stability(
-    net: pgdl.Network,
-    data: pgdl.Data,
-    *,
-    samples: Samples = 1000,
-    nu: Positive = 0.1,
-    variant: Variant = "paper",
+    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1000, nu: Positive = 0.1, variant: Variant = "paper"
 ) -> float:
     """Mean over examples and layers of ln beta, a layer's response to noise on its input.
 

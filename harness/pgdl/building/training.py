@@ -75,13 +75,7 @@ class Trainer:
 
     def _run(self, method: Callable[..., Any], batched: list[Array], shared: list[Any]) -> Any:
         structure = self.settings.model_dump(include={"family", "width", "depth", "stride", "dense", "dropout"})
-        key = (
-            method.__name__,
-            str(structure),
-            self.settings.optimizer,
-            batched[0].shape[1:],
-            shared[0].shape[0],
-        )
+        key = (method.__name__, str(structure), self.settings.optimizer, batched[0].shape[1:], shared[0].shape[0])
         if key not in _compiled:
             _compiled[key] = backend.compiled(lambda rows, rest: method(*rows, *rest), batched, shared)
         return _compiled[key](*keras.tree.map_structure(ops.convert_to_tensor, (batched, shared)))
@@ -100,8 +94,7 @@ class Trainer:
         def step(carried: Any, batch: Any) -> tuple[Any, Tensor]:
             weights, state, (mean, square, count) = carried
             logits, pullback, state = backend.vjp(
-                lambda flat: self.model.stateless_call(self._split(flat), state, batch[0], training=True),
-                weights,
+                lambda flat: self.model.stateless_call(self._split(flat), state, batch[0], training=True), weights
             )
             truth = ops.one_hot(batch[1], logits.shape[1])
             gradient = pullback((ops.softmax(logits) - truth) / x.shape[1]) + weight_decay * weights

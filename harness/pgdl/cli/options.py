@@ -48,10 +48,7 @@ format_option = click.option(
     "--format", "style", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True
 )
 out_option = click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Also write JSON, CSV and an HTML report here.",
+    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Also write JSON, CSV and an HTML report here."
 )
 scoring_options = _all_of(
     click.option("--metric", type=click.Choice(["cmi", "cmi-v1"]), default="cmi", show_default=True),

@@ -60,9 +60,7 @@ def export_task(
             Image.new("RGB", (128, 128), "#1f5f8b").save(logo := io.BytesIO(), "PNG")
             bundle.writestr("logo.png", logo.getvalue())
             _add_program(
-                bundle,
-                "ingestion_program",
-                f"ingest /app/input_data /app/ingested_program /app/output {time_limit:g}",
+                bundle, "ingestion_program", f"ingest /app/input_data /app/ingested_program /app/output {time_limit:g}"
             )
             _add_program(bundle, "scoring_program", "score /app/input/ref /app/input/res /app/output")
             for task in opened:

@@ -42,10 +42,7 @@ def is_debris(name: str) -> bool:
 
 def natural(name: str) -> list[Any]:
     """A sort key under which `model_9` comes before `model_10`."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,18})", name))] + [
-        -1,
-        name,
-    ]
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,18})", name))] + [-1, name]
 
 
 def children(folder: Path) -> list[Path]:

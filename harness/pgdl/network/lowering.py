@@ -27,18 +27,7 @@ _KINDS: dict[Kind, tuple[type, ...]] = {
         layers.UnitNormalization,
     ),
 }
-_ACTIVATION_OPS = {
-    "Relu",
-    "Relu6",
-    "Gelu",
-    "Silu",
-    "Tanh",
-    "Sigmoid",
-    "Softmax",
-    "LogSoftmax",
-    "LeakyRelu",
-    "Elu",
-}
+_ACTIVATION_OPS = {"Relu", "Relu6", "Gelu", "Silu", "Tanh", "Sigmoid", "Softmax", "LogSoftmax", "LeakyRelu", "Elu"}
 
 
 @dataclass(frozen=True)

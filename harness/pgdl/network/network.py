@@ -11,16 +11,14 @@ import numpy as np
 
 from pgdl.data import Array, Data
 from pgdl.errors import InputError, Undefined, Unsupported
-from pgdl.network import operators
+from pgdl.network import operators, programs
 from pgdl.network.forward import Forward
 from pgdl.network.graph import Graph, Site
 from pgdl.network.operators import Layer
-from pgdl.tensors import KerasModel, Tensor, backend, ops, tree
+from pgdl.network.programs import Program, to_tensors
+from pgdl.tensors import KerasModel, tree
 
 T = TypeVar("T")
-# The activations of one batch: small enough for the processor's cache to matter, large enough to hide overheads.
-BATCH_BYTES = 128 * 2**20
-MAX_BATCH = 512
 _REMEMBERED = 16
 
 
@@ -61,11 +59,8 @@ class Network:
         self._hold(graph, [kernel for kernel, _ in folded], [bias for _, bias in folded])
 
     def _hold(self, graph: Graph, kernels: Sequence[Array], biases: Sequence[Array]) -> None:
-        self._graph, self._kernels, self._biases = (
-            graph,
-            [*map(_read_only, kernels)],
-            [*map(_read_only, biases)],
-        )
+        self._graph = graph
+        self._kernels, self._biases = [*map(_read_only, kernels)], [*map(_read_only, biases)]
         self._memory: dict[Hashable, Any] = {}
         self._tensors: Any = None
 
@@ -113,7 +108,7 @@ class Network:
         graph, frontier, averaged = self._graph.tail(layers)
         shapes = [step.linear.kernel_shape for step in graph.steps if step.linear]
         kernels = [kernel.reshape(shape) for kernel, shape in zip(self._kernels[-layers:], shapes, strict=True)]
-        features = functools.partial(self.map, _features, sites=tuple(frontier), averaged=averaged)
+        features = functools.partial(self.map, programs.features, sites=tuple(frontier), averaged=averaged)
         return features, self._derived(graph, kernels, self._biases[-layers:])
 
     def conform(self, data: Data) -> Data:
@@ -160,18 +155,18 @@ class Network:
 
     def activations(self, x: Array, site: Site) -> Array:
         """The tensor at `site`, for each input."""
-        return self.map(_activations, x, site=site)  # type: ignore[no-any-return]
+        return self.map(programs.activations, x, site=site)  # type: ignore[no-any-return]
 
     def margin_gradients(self, data: Data, site: Site) -> tuple[Array, Array]:
         """Each example's margin, and the length of that margin's gradient with respect to the tensor at `site`."""
-        margins, squares = self.map(_margin_gradients, data.x, data.y, passes=3, site=site)
+        margins, squares = self.map(programs.margin_gradients, data.x, data.y, passes=3, site=site)
         if not squares.any():
             raise Undefined(f"the network is dead: no margin has a gradient at {site.name!r}")
         return margins.astype(np.float64), np.sqrt(squares.astype(np.float64))
 
     def operator_norms(self) -> Array:
         """|W|_2 of each layer as a linear operator at its real input size, stride and padding."""
-        return self._remember("operator norms", self._operator_norms).copy()
+        return self._remember("operator norms", lambda: operators.operator_norms(self.layers, self.run)).copy()
 
     def map(self, program: Callable[..., Any], *batched: Any, shared: Any = (), passes: int = 1, **fixed: Any) -> Any:
         """`program(f, *batch, *shared, **fixed)` over batches of the arrays, with its outputs joined as arrays.
@@ -198,35 +193,14 @@ class Network:
 
     def bind(self, program: Callable[..., Any], *arguments: Any, **fixed: Any) -> Callable[..., Any]:
         """`run` with its first arguments given, and copied to the device only once."""
-        first = _tensors(arguments)
-
-        def run(*more: Any) -> Any:
-            rest = (self._weights(), first + _tensors(more))
-            return tree.map_structure(ops.convert_to_numpy, _compiled(self._graph, program, fixed, [], rest)([], rest))
-
-        return run
+        first = to_tensors(arguments)
+        return lambda *more: Program(program, fixed, self._graph, self._weights()).once(first + to_tensors(more))
 
     def _batches(
-        self,
-        program: Callable[..., Any],
-        batched: Sequence[Any],
-        shared: Any,
-        passes: int,
-        fixed: dict[str, Any],
+        self, program: Callable[..., Any], batched: Sequence[Any], shared: Any, passes: int, fixed: dict[str, Any]
     ) -> Iterator[tuple[slice, Any]]:
-        if not (count := len(batched[0])):
-            raise Undefined("there are no examples to run the network on")
-        rest, example_bytes = (
-            (self._weights(), _tensors(shared)),
-            4 * passes * sum(site.size for site in self.sites),
-        )
-        size = self.batch_size or min(MAX_BATCH, max(1, BATCH_BYTES // example_bytes))
-        size = math.ceil(count / math.ceil(count / size))  # even batches: oneDNN and XLA prepare each size anew
-        function = None
-        for start in range(0, count, size):
-            rows = _tensors([array[start : start + size] for array in batched])
-            function = function or _compiled(self._graph, program, fixed, rows, rest)
-            yield slice(start, start + size), tree.map_structure(ops.convert_to_numpy, function(rows, rest))
+        most = self.batch_size or programs.batch_size_for(self._graph, passes)
+        return Program(program, fixed, self._graph, self._weights()).in_batches(batched, to_tensors(shared), most)
 
     def _for_next_measure(self) -> "Network":
         """Shares what has been computed, and nothing that a measure can change."""
@@ -249,7 +223,7 @@ class Network:
         self._follow_model()
         if self._tensors is None:
             others = [self._others[index] for index in self._graph.other_weights]
-            self._tensors = _tensors([self._kernels, self._biases, others])
+            self._tensors = to_tensors([self._kernels, self._biases, others])
         return self._tensors
 
     def _layer(self, number: int) -> Layer:
@@ -274,29 +248,11 @@ class Network:
             del self._memory[next(iter(self._memory))]
         return value
 
-    def _operator_norms(self) -> Array:
-        squares = np.zeros(len(self.layers))
-        spatial = tuple(number for number, layer in enumerate(self.layers) if not layer.pointwise)
-        for number, layer in enumerate(self.layers):
-            if layer.pointwise:
-                squares[number] = layer.spectrum()[-1]
-        if spatial:
-            rng = np.random.default_rng(0)
-            starts = [rng.standard_normal((1, *self.layers[number].input.shape), np.float32) for number in spatial]
-            forms = self.run(operators.lanczos, *starts, layers=spatial)
-            squares[list(spatial)] = [operators.largest_eigenvalue(form) for form in forms.swapaxes(0, 1)]
-        return np.sqrt(squares)
-
 
 def _input_shape(model: KerasModel, given: Sequence[int] | None) -> tuple[int, ...]:
     declared = getattr(model, "input_shape", None)
-    declared = (
-        declared[0]
-        if isinstance(declared, list)
-        else next(iter(declared.values()))
-        if isinstance(declared, dict)
-        else declared
-    )
+    while isinstance(declared, list | dict):  # of several inputs, lowering says more
+        declared = next(iter(declared.values() if isinstance(declared, dict) else declared))
     if declared and None not in declared[1:]:
         return tuple(declared[1:])
     if given is None:
@@ -315,43 +271,3 @@ def _read_only(array: Array) -> Array:
 
 def _no_model() -> None:
     raise Unsupported("a network with changed weights has no Keras model")
-
-
-def _tensors(arrays: Any) -> Any:
-    if isinstance(arrays, list | tuple):
-        return [_tensors(array) for array in arrays]
-    array = np.asarray(arrays)
-    return ops.convert_to_tensor(array.astype(np.float32 if array.dtype.kind == "f" else np.int32, copy=False))
-
-
-def _compiled(graph: Graph, program: Callable[..., Any], fixed: dict[str, Any], rows: list[Tensor], rest: Any) -> Any:
-    forms = [(tuple(row.shape)[1:], str(row.dtype)) for row in rows]
-    forms += [(tuple(tensor.shape), str(tensor.dtype)) for tensor in tree.flatten(rest[1])]
-    slot = _slot(graph, program, tuple(sorted(fixed.items())), tuple(forms))
-    if not slot:
-        function = lambda rows, rest: program(Forward(graph, *rest[0]), *rows, *rest[1], **fixed)  # noqa: E731
-        slot.append(backend.compiled(function, rows, rest))
-    return slot[0]
-
-
-@functools.lru_cache(maxsize=128)
-def _slot(*key: Hashable) -> list[Any]:
-    return []
-
-
-def _activations(f: Forward, x: Tensor, *, site: Site) -> Tensor:
-    return f.trace(x)[site]
-
-
-def _features(f: Forward, x: Tensor, *, sites: tuple[int, ...], averaged: bool) -> Tensor:
-    trace = f.trace(x)
-    tensors = [trace[site] for site in sites]
-    if averaged:
-        return ops.mean(tensors[0], axis=tuple(range(1, len(tensors[0].shape) - 1)))
-    return ops.concatenate([ops.reshape(t, (-1, math.prod(t.shape[1:]))) for t in tensors], axis=1)
-
-
-def _margin_gradients(f: Forward, x: Tensor, y: Tensor, *, site: Site) -> tuple[Tensor, Tensor]:
-    trace, gradients = f.linearize(x, [site])
-    contrast = ops.margin_weights(trace[-1], y)
-    return ops.row_dot(contrast, trace[-1]), ops.row_squares(gradients(contrast)[0])

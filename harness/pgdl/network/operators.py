@@ -1,6 +1,7 @@
 """Layers as linear operators."""
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,7 +56,17 @@ class Layer:
         return np.sort(np.maximum(np.linalg.eigvalsh(tall.mT @ tall), 0), axis=None)
 
 
-def lanczos(f: Forward, *starts: Tensor, layers: tuple[int, ...]) -> Tensor:
+def operator_norms(layers: Sequence[Layer], run: Callable[..., Array]) -> Array:
+    squares = np.array([layer.spectrum()[-1] if layer.pointwise else 0.0 for layer in layers])
+    if spatial := tuple(number for number, layer in enumerate(layers) if not layer.pointwise):
+        rng = np.random.default_rng(0)
+        starts = [rng.standard_normal((1, *layers[number].input.shape), np.float32) for number in spatial]
+        forms = run(_lanczos, *starts, layers=spatial).swapaxes(0, 1)
+        squares[list(spatial)] = [_largest_eigenvalue(form) for form in forms]
+    return np.asarray(np.sqrt(squares))
+
+
+def _lanczos(f: Forward, *starts: Tensor, layers: tuple[int, ...]) -> Tensor:
     """The tridiagonal form of W'W for each of `layers`, with shape (steps, layers, 2).
 
     A convolution's top singular values lie so close together that the power method needs thousands of steps.
@@ -77,6 +88,6 @@ def lanczos(f: Forward, *starts: Tensor, layers: tuple[int, ...]) -> Tensor:
     return ops.scan(step, start, ops.arange(LANCZOS_STEPS))[1]
 
 
-def largest_eigenvalue(tridiagonal: Array) -> float:
+def _largest_eigenvalue(tridiagonal: Array) -> float:
     diagonal, beside = tridiagonal.astype(np.float64).T
     return float(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside[:-1], -1))[-1])

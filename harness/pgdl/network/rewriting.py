@@ -52,12 +52,7 @@ def _fold_normalization(layer: Step, step: Step) -> bool:
     if layer.stored.normalization or norm.axis % (len(layer.shape) + 1) != channels:
         return False
     at = dict(zip(map(id, norm.weights), step.weights, strict=True))
-    arrays = (
-        at.get(id(norm.gamma)),
-        at.get(id(norm.beta)),
-        at[id(norm.moving_mean)],
-        at[id(norm.moving_variance)],
-    )
+    arrays = (at.get(id(norm.gamma)), at.get(id(norm.beta)), at[id(norm.moving_mean)], at[id(norm.moving_variance)])
     layer.stored = replace(layer.stored, normalization=arrays, epsilon=norm.epsilon)
     return True
 
@@ -105,7 +100,6 @@ def _unsquash(inputs: Sequence[Tensor], _: Sequence[Tensor]) -> Tensor:
         return output
     # Their logarithms have the same margins as the logits that gave them.
     probabilities = ops.logical_and(
-        ops.min(output, axis=-1, keepdims=True) >= 0,
-        ops.abs(ops.sum(output, axis=-1, keepdims=True) - 1) < 1e-5,
+        ops.min(output, axis=-1, keepdims=True) >= 0, ops.abs(ops.sum(output, axis=-1, keepdims=True) - 1) < 1e-5
     )
     return ops.where(probabilities, ops.log(ops.maximum(output, 1e-37)), output)

@@ -131,10 +131,7 @@ def measure_checks(rows: Sequence[Row], _: Row) -> Table:
 
 
 def task_checks(rows: Sequence[Row], _: Row) -> Table:
-    accuracies = [
-        _number("train acc.", "train_accuracy", ".4f"),
-        _number("reference", "reference_accuracy", ".4f"),
-    ]
+    accuracies = [_number("train acc.", "train_accuracy", ".4f"), _number("reference", "reference_accuracy", ".4f")]
     unchecked = any(row["passed"] and row["reference_accuracy"] is None for row in rows)
     notes = [_tally(rows), "With no reference data, the accuracies were not compared." if unchecked else None]
     return Table(rows, [_text("task"), _text("model"), _PASSED, *accuracies, _text("reason", prose=True)], notes)

@@ -31,12 +31,7 @@ def cache_folder() -> Path:
 def cache_info() -> dict[str, Any]:
     files = {kind: list((cache_folder() / kind).glob("*/*.json")) for kind in _KINDS}
     size = sum(path.stat().st_size for paths in files.values() for path in paths)
-    return {
-        "folder": str(cache_folder()),
-        "results": len(files["results"]),
-        "bytes": size,
-        "version": FORMAT_VERSION,
-    }
+    return {"folder": str(cache_folder()), "results": len(files["results"]), "bytes": size, "version": FORMAT_VERSION}
 
 
 def clear_cache() -> None:

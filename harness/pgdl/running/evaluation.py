@@ -101,16 +101,11 @@ def perform(step: Step, request: Request) -> Outcome:
     if step == "open":
         start_keras(entry.backend, hurry=not request.debug)
     action = {"describe": session.describe, "open": session.open, "import": session.load}.get(step, session.evaluate)
-    covered = [
-        request.scratch,
-        request.model or request.scratch,
-        *([entry.location] if entry.kind == "kit" else []),
-    ]
     printed, start = _Tail(), time.perf_counter()
     value, status, reason = None, "ok", None
     try:
         with contextlib.redirect_stdout(sys.stderr) if request.debug else _captured(printed):  # noqa: SIM117
-            with session.reads.tracked(*covered):
+            with session.reads.tracked(request.scratch, request.model or request.scratch):
                 value = action(request)
         if step == "evaluate":
             value, status, reason = _number(value)

@@ -80,11 +80,7 @@ class Worker:
         self._owner = owner
 
     def call(
-        self,
-        function: Callable[..., T],
-        *arguments: Any,
-        seconds: float | None = None,
-        memory: int | None = None,
+        self, function: Callable[..., T], *arguments: Any, seconds: float | None = None, memory: int | None = None
     ) -> T:
         if self._stopped():
             raise CancelledError
@@ -169,11 +165,7 @@ class InProcess(Worker):
     """For debugging: calls run in this process, with no limits."""
 
     def call(
-        self,
-        function: Callable[..., T],
-        *arguments: Any,
-        seconds: float | None = None,
-        memory: int | None = None,
+        self, function: Callable[..., T], *arguments: Any, seconds: float | None = None, memory: int | None = None
     ) -> T:
         return function(*arguments)
 

@@ -38,6 +38,7 @@ class _Work:
     seed: int
     provenance: dict[str, Any]
     key: str
+    last_change: int
 
 
 class Runner:
@@ -122,9 +123,8 @@ class Runner:
             request = Request(entry, str(self.scratch), debug=self.options.debug)
             outcome = run_step(worker, "describe", request, self.limits)
             if outcome.status != "ok":
-                raise InputError(
-                    f"{entry.location}: {outcome.reason}".replace(f"{entry.location}: " * 2, f"{entry.location}: ")
-                )
+                named = str(outcome.reason).startswith(entry.location)
+                raise InputError(outcome.reason if named else f"{entry.location}: {outcome.reason}")
             self._cache.put(key, outcome)
         return list(outcome.value)
 
@@ -142,12 +142,14 @@ class Runner:
         # A confined entry's own account of what it read is not to be trusted, so any installation counts.
         environment = digests.of_environment() if self.limits.confinement else None
         for model, path in task.models.items():
+            last_change = _last_change(path)
             try:
                 digest = self._digest(*ModelFiles.at(path).existing())
             except (InputError, OSError):
                 digest = str(path)  # the worker will say what is wrong with it
             provenance = shared | {"model": digest}
-            yield _Work(entry, task, model, common["seed"], provenance, digests.of_value([provenance, environment]))
+            key = digests.of_value([provenance, environment])
+            yield _Work(entry, task, model, common["seed"], provenance, key, last_change)
 
     def _failure_key(self, work: _Work) -> str:
         return digests.of_value([work.key, self.limits.seconds, self.limits.memory, digests.of_environment()])
@@ -162,6 +164,8 @@ class Runner:
 
     def _store(self, work: _Work, outcome: Outcome) -> None:
         self._note_failure(work, outcome)
+        if _last_change(work.task.models[work.model]) != work.last_change:
+            return  # replaced while the run went on, so the key may not describe what was measured
         if outcome.status in ("ok", "undefined", "unsupported"):
             self._cache.put(work.key, outcome)
         elif self._competition and outcome.status != "bad-model":
@@ -227,3 +231,10 @@ class Runner:
         return Result(
             work.entry.label, work.task.name, work.model, *found, cached, work.entry.unlabelled, work.provenance
         )
+
+
+def _last_change(model: Path) -> int:
+    try:
+        return max((file.stat().st_ctime_ns for file in ModelFiles.at(model).existing()), default=0)
+    except (InputError, OSError):
+        return 0

@@ -58,9 +58,6 @@ def _signs(values: Array) -> Array:
 
 
 def _pairs_differing_in(name: str, reference: Reference) -> tuple[Array, Array, Array]:
-    own, rest = (
-        reference.groups([name]),
-        reference.groups(key for key in reference.hyperparameters if key != name),
-    )
+    own, rest = (reference.groups([name]), reference.groups(key for key in reference.hyperparameters if key != name))
     first, second = np.nonzero(np.equal.outer(rest, rest) & np.less.outer(own, own))
     return first, second, rest[first]

@@ -100,10 +100,7 @@ def results_from_files(measure: str, paths: Mapping[str, Path], tasks: Sequence[
         if task in tasks:
             if not (values := read_predictions(path)):
                 raise InputError(f"{path}: gives no values. Write one for each model.")
-            marks: Any = {
-                "outside_rule": is_outside_rule(path),
-                "provenance": {"source": digests.of_file(path)},
-            }
+            marks: Any = {"outside_rule": is_outside_rule(path), "provenance": {"source": digests.of_file(path)}}
             for model, value in values.items():
                 status, reason = ("missing", f"no number in {path.name}") if value is None else ("ok", None)
                 results.append(Result(measure, task, model, status, value, reason, **marks))

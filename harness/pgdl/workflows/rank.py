@@ -73,12 +73,7 @@ def rank(
         fitness, failures = _assess_all(runner, everyone, extra, entries[0])
         scalings |= {str(found.scaling): found.scaling for found in fitness.values()}
         tasks = [
-            Task(
-                name,
-                Path(),
-                {m: paths[m] for m in fitness if fitness[m].scaling == scaling},
-                scaled(source, scaling),
-            )
+            Task(name, Path(), {m: paths[m] for m in fitness if fitness[m].scaling == scaling}, scaled(source, scaling))
             for name, scaling in scalings.items()
         ]
         runs = [runner.run(tasks, entries, (options.seed + repeat) % 2**31) for repeat in range(repeats)]

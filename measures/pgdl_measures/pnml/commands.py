@@ -30,10 +30,7 @@ def _learner_options(command: Callable[..., None]) -> Callable[..., None]:
     options += [
         click.option(f"--{f.name.replace('_', '-')}", default=f.default, show_default=True) for f in fields(Tuning)
     ]
-    options += [
-        click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
-        toolkit.format_option,
-    ]
+    options += [click.option("--seed", type=click.IntRange(0), default=0, show_default=True), toolkit.format_option]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), run)
 
 
@@ -49,14 +46,7 @@ def pnml() -> None:
 @click.option("--analytic", is_flag=True, help="Use the closed form for the last layer, with no training.")
 @_learner_options
 def predict_command(
-    model: str,
-    train: str,
-    inputs: str,
-    analytic: bool,
-    layers: tuple[int, ...],
-    tuning: Tuning,
-    seed: int,
-    style: str,
+    model: str, train: str, inputs: str, analytic: bool, layers: tuple[int, ...], tuning: Tuning, seed: int, style: str
 ) -> None:
     """The pNML probabilities and the regret, in nats, of each input."""
     if analytic and layers not in ((), (1,)):
@@ -66,10 +56,7 @@ def predict_command(
     with toolkit.progress("Fine-tuning", len(arguments[2]) * max(1, len(layers))) as advance:
         prediction = predict_analytic(*arguments) if analytic else predict(*arguments, layers or 1, tuning, advance)
     toolkit.show_frame(
-        "predictions",
-        prediction.to_frame(),
-        style,
-        ["Regrets are in nats. JSON and CSV have every probability."],
+        "predictions", prediction.to_frame(), style, ["Regrets are in nats. JSON and CSV have every probability."]
     )
 
 

@@ -112,10 +112,7 @@ def random_labels(setup: Setup) -> Outcome:
 def ood(setup: Setup) -> Outcome:
     """Table 3 and figure 3. With no second data set, the test inputs turned upside down and inverted stand in."""
     x, train = setup.test.x, setup.train.x
-    sets = {
-        "test": x,
-        "noise": setup.train.rng("noise").normal(train.mean(), train.std(), x.shape).astype(np.float32),
-    }
+    sets = {"test": x, "noise": setup.train.rng("noise").normal(train.mean(), train.std(), x.shape).astype(np.float32)}
     sets |= {"inverted": train.max() + train.min() - x[:, ::-1]} if setup.other is None else {"other": setup.other}
     scores = {}
     for name, inputs in sets.items():

@@ -46,11 +46,6 @@ def retrain(net: pgdl.Network, data: pgdl.Data, epochs: int, title: str) -> pgdl
             )
 
         model.fit(
-            data.x,
-            data.y,
-            64,
-            epochs,
-            verbose=0,
-            callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=end_epoch)],
+            data.x, data.y, 64, epochs, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=end_epoch)]
         )
     return pgdl.Network(model, input_shape=net.input_shape)
