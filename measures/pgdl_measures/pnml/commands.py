@@ -25,7 +25,7 @@ def _learner_options(command: Callable[..., None]) -> Callable[..., None]:
         except (pgdl.Undefined, pgdl.Unsupported) as error:
             raise click.ClickException(str(error)) from None
 
-    layers = "How many trailing layers to train; 0 is ERM. Repeat it for the twice universal learner.  [default: 1]"
+    layers = "How many trailing layers to train; 0 is ERM. Repeat it for the twice universal learner."
     options = [click.option("--layers", type=click.IntRange(0), multiple=True, metavar="N", help=layers)]
     options += [
         click.option(f"--{f.name.replace('_', '-')}", default=f.default, show_default=True) for f in fields(Tuning)
@@ -48,7 +48,7 @@ def pnml() -> None:
 def predict_command(
     model: str, train: str, inputs: str, analytic: bool, layers: tuple[int, ...], tuning: Tuning, seed: int, style: str
 ) -> None:
-    """The pNML probabilities and the regret, in nats, of each input."""
+    """The pNML probabilities and the regret, in nats, of each input. By default the last layer is trained."""
     if analytic and layers not in ((), (1,)):
         raise click.UsageError("--analytic is for the last layer alone. Leave out --layers.")
     trained = toolkit.open_trained(model, train, seed=seed)

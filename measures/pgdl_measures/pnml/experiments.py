@@ -33,7 +33,9 @@ class Setup:
     other: Array | None
 
     def learn(self, title: str, x: Array, layers: int | Sequence[int] | None = None) -> Prediction:
-        layers = (self.layers or 1) if layers is None else layers
+        """By default it trains the last two layers if both are dense, and else the last."""
+        dense = sum(layer.kernel.ndim == 2 for layer in self.net.layers[-2:])
+        layers = (self.layers or max(1, dense)) if layers is None else layers
         with toolkit.progress(title, len(x) * np.size(layers)) as advance:
             return predict(self.net, self.train, x, layers, self.tuning, advance)
 
@@ -90,10 +92,10 @@ def performance(setup: Setup) -> Outcome:
     """Table 1, and figures 1 and 2."""
     x, y = setup.test.x, setup.test.y
     erm, pnml = setup.erm(x), setup.learn("pNML", x)
-    learners = {"ERM": erm.log_genie, "pNML": pnml.log_probabilities, "genie": pnml.log_genie}
-    rows = [{"learner": name} | _quality(logs, y, genie=name == "genie") for name, logs in learners.items()]
-    losses = {name: _losses(learners[name], y) for name in ("ERM", "pNML")}
-    right = {name: learners[name].argmax(axis=1) == y for name in losses}
+    learners = {"ERM": erm.log_genie, "pNML": pnml.log_probabilities}
+    rows = [{"learner": name} | quality for name, quality in _qualities(erm, pnml, y).items()]
+    losses = {name: _losses(logs, y) for name, logs in learners.items()}
+    right = {name: logs.argmax(axis=1) == y for name, logs in learners.items()}
     return rows, figures.performance(losses, right, pnml.regret)
 
 
@@ -162,18 +164,20 @@ def _losses(logs: Array, y: Array) -> Array:
     return np.asarray(-logs[np.arange(len(y)), y])
 
 
-def _quality(logs: Array, y: Array, *, genie: bool = False) -> dict[str, float]:
-    """Only the true label's probability is kept of the genie, so it counts as right when that passes one half."""
-    losses = _losses(logs, y)
-    right = losses < np.log(2) if genie else logs.argmax(axis=1) == y
+def _quality(logs: Array, y: Array, agrees: Array | None = None) -> dict[str, float]:
+    losses, right = _losses(logs, y), logs.argmax(axis=1) == y if agrees is None else agrees[np.arange(len(y)), y]
     return {"accuracy": float(right.mean()), "loss": float(losses.mean()), "loss_spread": float(losses.std())}
 
 
+def _qualities(erm: Prediction, pnml: Prediction, y: Array) -> dict[str, dict[str, float]]:
+    genie = _quality(pnml.log_genie, y, pnml.genie_agrees)
+    return {"ERM": _quality(erm.log_genie, y), "pNML": _quality(pnml.log_probabilities, y), "genie": genie}
+
+
 def _comparison(setup: Setup, x: Array) -> tuple[dict[str, float], Array]:
-    pnml, y = setup.learn("pNML", x), setup.test.y
-    learners = {"erm": setup.erm(x).log_genie, "pnml": pnml.log_probabilities, "genie": pnml.log_genie}
-    qualities = {name: _quality(logs, y, genie=name == "genie") for name, logs in learners.items()}
-    row = {f"{name}_{key}": qualities[name][key] for key in ("accuracy", "loss") for name in learners}
+    pnml = setup.learn("pNML", x)
+    qualities = _qualities(setup.erm(x), pnml, setup.test.y)
+    row = {f"{name.lower()}_{key}": qualities[name][key] for key in ("accuracy", "loss") for name in qualities}
     return row | {"regret": float(pnml.regret.mean())}, pnml.regret
 
 

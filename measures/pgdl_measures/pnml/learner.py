@@ -49,6 +49,7 @@ class Prediction:
     """`log_genie[i, y]` is the log-probability of label y at input i, after training on that very pair."""
 
     log_genie: Array
+    genie_agrees: Array | None = None  # whether that fine-tuned network then predicts y
 
     @property
     def genie(self) -> Array:
@@ -132,15 +133,16 @@ def fine_tune(
     size = math.ceil(len(pairs) / math.ceil(len(pairs) / most))
     train = tail.bind(_train_copies, data.x, data.y, *vars(stream).values(), rates, probe.x, probe.y, dense=dense)
     before = -log_softmax(tail.logits(probe.x))[np.arange(len(probe)), probe.y].mean()
-    log_genie = np.empty(len(pairs))
+    log_genie, agrees = np.empty(len(pairs)), np.empty(len(pairs), bool)
     for start in range(0, len(pairs), size):
         chunk = np.minimum(np.arange(start, start + size), pairs[-1])  # all of one size, for one trace
         logits, losses = train(inputs[chunk // tail.classes], chunk % tail.classes)
         if not (np.isfinite(logits).all() and losses.max() < 2 * before + 0.15 * np.log(tail.classes)):
             raise _diverged(tuning, f"the training loss went from {before:.3g} to {losses.max():.3g}")
         log_genie[chunk] = log_softmax(logits)[np.arange(size), chunk % tail.classes]
+        agrees[chunk] = logits.argmax(axis=1) == chunk % tail.classes
         advance(min(size, len(pairs) - start) / tail.classes)
-    prediction = Prediction(log_genie.reshape(len(inputs), tail.classes))
+    prediction = Prediction(log_genie.reshape(len(inputs), -1), agrees.reshape(len(inputs), -1))
     # Training on a pair should not lower its probability, so the labels' probabilities sum to about 1 or more.
     if (lowest := prediction.regret.min()) < -0.1:
         raise _diverged(tuning, f"a regret came out as {lowest:.3g}")
