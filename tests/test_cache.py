@@ -94,3 +94,11 @@ def test_a_model_that_is_replaced_during_the_run_is_not_stored(tmp_path):
     body = f"os.replace({str(task / 'model_0/weights_init.hdf5')!r}, {str(task / 'model_0/weights.hdf5')!r}); return 1"
     assert pgdl.predict(task, measure_file(tmp_path / "idea.py", body)).value[0] == 1
     assert cache.cache_info()["results"] == 1  # the file's description alone
+
+
+def test_shared_work_and_relative_paths_are_dependencies_too(tmp_path, monkeypatch):
+    task, prelude = small_task(tmp_path, MODELS[:4]), "@pgdl.per_task\ndef table(data): return int(open('n').read())"
+    file = measure_file(tmp_path / "idea.py", "time.sleep(1); return table(data)", prelude)
+    for folder, number in (("a", 1), ("a", 2), ("b", 3)):
+        monkeypatch.chdir(write(tmp_path / folder / "n", str(number)).parent)
+        assert pgdl.predict(task, file, jobs=2).value.tolist() == [number] * 4

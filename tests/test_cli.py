@@ -81,3 +81,11 @@ def test_a_task_folder_is_never_written_to(task):
     before = listing()
     assert run("tasks", "check", task, "--debug").exit_code == 0
     assert listing() == before
+
+
+def test_infinite_parameters_and_limits_are_written(task, tmp_path):
+    def norm(net, data, p=float("inf")):
+        return abs(net.layers[0].kernel).max()
+
+    pgdl.score(task, norm, time_limit=float("inf"), debug=True, out=tmp_path)
+    assert json.loads((tmp_path / "results.json").read_text())["results"][0]["provenance"]["parameters"] == {"p": "inf"}

@@ -202,6 +202,13 @@ def test_data_in_every_form(tmp_path):
         np.testing.assert_array_equal(data.y, Y)
 
 
+def test_a_class_named_train_and_a_stray_image(tmp_path):
+    for name in ("bus/a.png", "train/a.png", "cover.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(X[0]).save(tmp_path / name)
+    assert pgdl.load_data(tmp_path).y.tolist() == [0, 1]
+
+
 def test_a_keras_data_set_by_name(monkeypatch):
     monkeypatch.setattr(keras.datasets.fashion_mnist, "load_data", lambda: ((X, Y), (X[:2], Y[:2])))
     assert [len(pgdl.load_data("Fashion-MNIST", split)) for split in ("train", "test")] == [12, 2]

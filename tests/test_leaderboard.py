@@ -149,3 +149,17 @@ def test_without_a_sandbox_it_refuses_unless_trusted(task, tmp_path, monkeypatch
     assert (result.exit_code, "--trust" in result.stderr, (tmp_path / "ran").exists()) == (2, True, False)
     assert run("leaderboard", file.parent, "--task", task, "--trust", "-j1").exit_code == 0
     assert not imports_tensorflow("leaderboard", file.parent, "--task", task, "--trust")
+
+
+def test_the_output_folder_is_no_entry_and_the_metric_is_checked(task, tmp_path):
+    entries = write(tmp_path / "entries/a.predict", json.dumps(answers(task))).parent
+    assert pgdl.leaderboard(entries, task, out=entries / "board").submission.tolist() == ["a.predict"]
+    with pytest.raises(pgdl.InputError, match="the metric must be"):
+        pgdl.leaderboard(entries, task, metric="CMI")
+
+
+def test_time_taken_while_a_model_opens_is_charged(tmp_path, bubblewrap):
+    stall = "from pgdl.running.evaluation import _Session\n_Session.open = lambda *_: time.sleep(600)"
+    entry = measure_file(tmp_path / "entries/slow.py", "return 1", stall)
+    board = pgdl.leaderboard(entry.parent, small_task(tmp_path, MODELS[:2]), jobs=1, time_limit=3)
+    assert [failure["status"] for failure in board.failures[0]] == ["timeout"]

@@ -95,3 +95,19 @@ def test_disagreement_equals_a_plain_loop():
     guesses = dict(zip("abcd", np.random.default_rng(0).integers(0, 3, (4, 50)), strict=True))
     expected = {m: np.mean([guesses[m] != guesses[other] for other in "abc" if other != m]) for m in guesses}
     assert disagreement(guesses, "abc") == pytest.approx(expected)
+
+
+def test_a_model_that_takes_its_images_flat_gets_the_same_value(task, tmp_path):
+    model = changed(task / "model_0")
+    keras.Sequential([keras.Input((784,)), keras.layers.Reshape((28, 28, 1)), model]).save(tmp_path / "flat.keras")
+    measures = ["synthetic-holdout:samples=200", "distance-from-init"]
+    model.save(tmp_path / "square.keras")
+    ranking = pgdl.rank(tmp_path.glob("*.keras"), task, measures, repeats=1, debug=True)
+    assert (ranking.attrs["measures"], ranking.status.tolist()) == (measures[:1], ["ok", "ok"])
+    assert ranking.value[0] == pytest.approx(ranking.value[1], abs=2e-3)
+
+
+def test_unlabelled_inputs_at_another_scale_are_refused(task, tmp_path):
+    np.save(tmp_path / "x.npy", 255 * pgdl.load_data(task, "test").x)
+    with pytest.raises(pgdl.InputError, match="Preprocess both"):
+        pgdl.rank(task, unlabelled=tmp_path / "x.npy")

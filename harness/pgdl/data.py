@@ -24,6 +24,8 @@ class Data:
     x: Array
     y: Array
     seed: int = 0
+    # An example's shape in the data's own files, where `x` has been reshaped for a model.
+    stored_shape: tuple[int, ...] | None = field(default=None, kw_only=True)
     _unlabelled: Array | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:

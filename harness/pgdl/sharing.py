@@ -13,7 +13,9 @@ from pgdl.data import Data
 
 T = TypeVar("T")
 P = ParamSpec("P")
-folder: Path | None = None  # set in a worker: where the workers of one run meet
+# Set in a worker: where the workers of one run meet, and the files that this one's results depend on.
+folder: Path | None = None
+depends: dict[str, str] = {}
 _KEPT = 8
 _kept: dict[tuple[Any, str], bytes] = {}
 
@@ -55,6 +57,8 @@ def _among_workers(name: str, compute: Callable[[], bytes]) -> bytes:
     folder.mkdir(exist_ok=True)
     with filelock.FileLock(folder / f"{name}.lock"):
         if not (folder / name).exists():
-            (folder / f"{name}.part").write_bytes(compute())
+            (folder / f"{name}.part").write_bytes(pickle.dumps((compute(), depends)))
             (folder / f"{name}.part").rename(folder / name)
-        return (folder / name).read_bytes()
+        result, read_by_then = pickle.loads((folder / name).read_bytes())
+    depends.update(read_by_then | depends)
+    return bytes(result)

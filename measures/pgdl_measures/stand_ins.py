@@ -5,7 +5,8 @@ the model immune to. Hence images are not only moved, but also given a classmate
 """
 
 import functools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,10 @@ def stand_ins(data: pgdl.Data, wanted: int) -> pgdl.Data:
     Stand-in i is made from example i modulo their number.
     """
     count = min(max(len(data), wanted), 4 * len(data))
+    shape = data.x.shape[1:]
+    if data.stored_shape and math.prod(data.stored_shape) == math.prod(shape):
+        # Every model must get the same stand-ins, whether or not it takes its images flat.
+        data = replace(data, x=data.x.reshape(len(data), *data.stored_shape))
     rng, layout = data.rng("stand-ins"), _image_layout(data.x)
     sources, turn = np.arange(count) % len(data), np.arange(count) // len(data)
     x = np.empty((count, *data.x.shape[1:]), np.float32)
@@ -44,7 +49,7 @@ def stand_ins(data: pgdl.Data, wanted: int) -> pgdl.Data:
             altered = _alter(examples, position, (position + turn[rows]) % 4 if layout else None, rng)
             altered = np.clip(altered, *bounds)
             x[rows] = layout.from_images(altered) if layout else altered
-    return pgdl.Data(x, data.y[sources], data.seed)
+    return pgdl.Data(x.reshape(count, *shape), data.y[sources], data.seed)
 
 
 def _alter(examples: Array, chosen: Array, recipes: Array | None, rng: np.random.Generator) -> Array:

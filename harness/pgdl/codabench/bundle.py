@@ -44,8 +44,8 @@ def export_task(
     Judge({task.name: task.path for task in opened}, "cmi", "gap", 0, 0).require_entries(opened)
     path = Path(out or ".")
     path = path if path.suffix == ".zip" else path / f"{opened[0].name}-codabench.zip"
-    if not time_limit > 0:
-        raise InputError("the time limit must be positive.")
+    if not 0 < time_limit < 1e9:
+        raise InputError("the time limit must be positive and finite.")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.part")
     try:

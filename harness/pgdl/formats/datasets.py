@@ -101,7 +101,7 @@ def find_source(location: str | Path, split: Split = "train") -> Source:
             return Source(name, [path], lambda: (np.load(path), None))
         return Source(name, [path], lambda: _npz(path, split), split)
     for inner in (path / "dataset_1" / split, path / split):
-        if inner.is_dir():
+        if inner.is_dir() and not _is_a_class(inner):
             return find_source(inner, split)
     if shards := [p for p in children(path) if p.suffix == ".tfrecord"]:
         return Source(name, shards, lambda: _shards(shards))
@@ -110,15 +110,21 @@ def find_source(location: str | Path, split: Split = "train") -> Source:
         if len(idx) != 2:
             raise InputError(f"{name}: has {a_few(p.name for p in idx)}. Keep one file of images, one of labels.")
         return Source(name, idx, lambda: (_idx(idx[0]), _idx(idx[1])))
-    if images := _images_in(path, nested=False):
-        return Source(name, images, lambda: (_pixels(images), None))
     # Alphabetical, as in keras.utils.image_dataset_from_directory, which is how such models were trained.
     folders = sorted((p for p in children(path) if p.is_dir()), key=lambda p: p.name)
     classes = [_images_in(folder, nested=True) for folder in folders]
     if images := [image for members in classes for image in members]:
         labels = np.repeat(np.arange(len(classes)), [len(members) for members in classes])
         return Source(name, images, lambda: (_pixels(images), labels))
+    if loose := _images_in(path, nested=False):
+        return Source(name, loose, lambda: (_pixels(loose), None))
     raise InputError(f"{name}: holds no {split} data. Give {KINDS}.")
+
+
+def _is_a_class(folder: Path) -> bool:
+    """As `train` is, beside `bus` and `car`."""
+    others = [p for p in children(folder.parent) if p.name not in ("train", "test", "val", "valid", "validation")]
+    return bool(_images_in(folder, nested=False)) and any(_images_in(p, nested=False) for p in others)
 
 
 def _shards(paths: list[Path]) -> tuple[Array, Array]:

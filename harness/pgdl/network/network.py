@@ -5,6 +5,7 @@ import functools
 import hashlib
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -116,7 +117,8 @@ class Network:
         if data.y.max() >= self.classes:
             raise InputError(f"the model has {self.classes} classes, and the data has the label {data.y.max()}.")
         unlabelled = None if data._unlabelled is None else self.conform_inputs(data._unlabelled)
-        return Data(self.conform_inputs(data.x), data.y, data.seed, _unlabelled=unlabelled)
+        stored_shape = data.stored_shape or data.x.shape[1:]
+        return replace(data, x=self.conform_inputs(data.x), stored_shape=stored_shape, _unlabelled=unlabelled)
 
     def conform_inputs(self, x: Array) -> Array:
         wanted, given = self.input_shape, x.shape[1:]

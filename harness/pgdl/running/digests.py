@@ -49,6 +49,8 @@ def files_below(folder: Path, suffix: str = "") -> list[Path]:
 def fingerprint(path: Path) -> str:
     """Of a file that a measure read. A library's is its time, since its `__init__.py` stands for all of it."""
     try:
+        if path == Path():  # for code that opened a relative path
+            return str(Path.cwd())
         if any(map(path.is_relative_to, LIBRARY_FOLDERS)):
             return str(path.stat().st_mtime_ns)
         return of_file(path) if path.is_file() else "absent"

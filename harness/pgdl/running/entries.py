@@ -1,5 +1,6 @@
 """`Entry`: a measure with its parameters and its whereabouts, which is all that a worker needs."""
 
+import math
 import os
 import sys
 import tempfile
@@ -44,7 +45,7 @@ class Entry:
 def describe(item: Measure, settings: dict[str, str]) -> dict[str, Any]:
     """The fields of an entry that only the measure itself can tell, as plain data."""
     values = item.bind(settings)
-    parameters = {key: v if isinstance(v, int | float | str | None) else repr(v) for key, v in values.items()}
+    parameters = {key: v if _is_plain(v) else repr(v) for key, v in values.items()}
     return {
         "label": f"{item.name}:{','.join(f'{key}={text}' for key, text in settings.items())}".removesuffix(":"),
         "name": item.name,
@@ -52,6 +53,10 @@ def describe(item: Measure, settings: dict[str, str]) -> dict[str, Any]:
         "parameters": parameters,
         "unlabelled": item.wants_unlabelled(values),
     }
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, int | str | None) or (isinstance(value, float) and math.isfinite(value))
 
 
 def resolve(specs: Specs, scratch: Path, inspect: Callable[[Entry], list[dict[str, Any]]]) -> list[Entry]:

@@ -76,6 +76,7 @@ class _Session:
         import keras
 
         sharing.folder = Path(request.scratch) / f"shared-{request.entry.source}"
+        sharing.depends = self.reads.fingerprints
         keras.utils.set_random_seed(request.seed)
         network, data = self.network._for_next_measure(), load_arrays(request)
         try:

@@ -34,6 +34,7 @@ class Options:
             raise InputError("the time limit and the number of jobs must be positive.")
         if self.debug and self.scheduler:
             raise InputError("--debug runs in this process. Leave out --scheduler.")
+        object.__setattr__(self, "time_limit", min(self.time_limit, 1e9))  # JSON has no infinity
         object.__setattr__(self, "memory_limit", _bytes(self.memory_limit))
 
 

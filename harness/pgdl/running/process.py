@@ -64,7 +64,7 @@ class Worker:
 
     def __init__(self, share: Share, stopped: Callable[[], bool]) -> None:
         self.share, self._stopped = share, stopped
-        self.holding: object = None  # for the caller: what this process has loaded
+        self.holding: tuple[str, str] | None = None  # for the caller: the model and the data that it has open
         self._owner: str | None = None
         self._settled_memory: int | None = None
         self._pool: Any = None

@@ -11,8 +11,7 @@ from typing import Any
 
 from pgdl.running import digests
 
-_UNTRACKED = ["/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib", sysconfig.get_path("stdlib")]
-_UNTRACKED += [str(Path(__file__).parents[1]), str(Path.home() / ".cache"), str(Path.home() / ".keras")]
+_UNTRACKED = ("/proc", "/sys", sysconfig.get_path("stdlib"), Path(__file__).parents[1])
 
 
 class Reads:
@@ -52,6 +51,8 @@ class Reads:
             self._keep(top / "__init__.py" if (top / "__init__.py").exists() else top)
         elif path not in self._written and not any(map(path.resolve().is_relative_to, skipped)):
             self._keep(path)
+            if not Path(name).is_absolute():
+                self._keep(Path())
 
     def _keep(self, path: Path) -> None:
         if str(path) not in self.fingerprints:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgdl.data import Array, Data
+from pgdl.errors import InputError
+from pgdl.formats.datasets import as_float
 from pgdl.network.network import Network
 
 SAMPLES = 5000  # for the training accuracy
@@ -54,6 +56,18 @@ def assess(network: Network, data: Data, *, raw_pixels: bool) -> Fitness:
     extra = data._unlabelled
     guesses = None if extra is None else network.logits(network.conform_inputs(scaling(extra))).argmax(axis=1)
     return Fitness(accuracy, scaling, fault, guesses)
+
+
+def require_alike(train: Array, other: Array, name: str) -> None:
+    """Agreement on inputs of another shape or scale would say nothing about the models."""
+    if other[0].size != train[0].size:
+        raise InputError(f"{name}: has inputs of shape {other.shape[1:]}. Give them as {train.shape[1:]}.")
+    ours, theirs = (as_float(x[:: max(1, len(x) // 1000)]) for x in (train, other))
+    if not (ours.std() / 2.5 <= theirs.std() <= 2.5 * ours.std() and abs(theirs.mean() - ours.mean()) <= ours.std()):
+        raise InputError(
+            f"{name}: its values are {theirs.mean():.3g} ± {theirs.std():.3g}, and the training set's "
+            f"{ours.mean():.3g} ± {ours.std():.3g}. Preprocess both in the same way."
+        )
 
 
 def _best_scaling(network: Network, data: Data) -> Scaling:

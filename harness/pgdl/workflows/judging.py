@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few
@@ -24,6 +24,8 @@ class Judge:
     def __init__(
         self, folders: Mapping[str, Path], metric: Metric, target: Target, seed: int, permutations: int | None
     ) -> None:
+        if metric not in get_args(Metric) or target not in get_args(Target):
+            raise InputError(f"the metric must be one of {get_args(Metric)}, and the target of {get_args(Target)}.")
         if permutations is not None and not 0 <= permutations <= 100_000:
             raise InputError(f"permutations is {permutations}. Give a number from 0 to 100,000.")
         self._folders, self._target = folders, target

@@ -43,7 +43,7 @@ def leaderboard(
     options, folder = Options(**running), files.prepare(out)
     if options.debug and not trust:
         raise InputError("--debug runs entries in this process, unconfined. Add --trust if that is what you want.")
-    paths = _submissions(Path(submissions))
+    paths = _submissions(Path(submissions), folder)
     folders = task_folders(tasks, reference_suffices=True)
     judge = Judge(folders, metric, target, options.seed, permutations)
     has_code = any(not _ready_files(path) for path in paths)
@@ -72,10 +72,11 @@ def leaderboard(
     return frame
 
 
-def _submissions(folder: Path) -> list[Path]:
+def _submissions(folder: Path, out: Path | None) -> list[Path]:
     if not folder.is_dir() or (folder / KIT_FILE).exists():
         raise InputError(f"{folder}: is not a folder of entries. Give the folder that holds them.")
     paths = [path for path in children(folder) if path.is_dir() or path.suffix.lower() in (".py", ".zip", SUFFIX)]
+    paths = [path for path in paths if not (out and out.resolve().is_relative_to(path.resolve()))]
     if ignored := [path.name for path in children(folder) if path not in paths]:
         note(f"Not entries: {', '.join(ignored)}")
     if not paths:

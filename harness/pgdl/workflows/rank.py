@@ -17,7 +17,7 @@ from pgdl.formats.documents import children
 from pgdl.formats.locations import locate
 from pgdl.formats.models import INITIAL_WEIGHTS, SAVED_SUFFIXES, is_model_folder
 from pgdl.formats.reference import load_reference
-from pgdl.progress import progress
+from pgdl.progress import note, progress
 from pgdl.report import files
 from pgdl.running import evaluation
 from pgdl.running.entries import Entry, Specs
@@ -28,7 +28,7 @@ from pgdl.running.results import Result
 from pgdl.running.runner import Runner
 from pgdl.scoring.ranking import AGREEMENT, disagreement, order_models, ranking_quality
 from pgdl.tasks import Task, reference_file
-from pgdl.workflows.fitness import AS_GIVEN, Fitness, Scaling, assess
+from pgdl.workflows.fitness import AS_GIVEN, Fitness, Scaling, assess, require_alike
 from pgdl.workflows.judging import provenance
 
 DEFAULT_MEASURE = "synthetic-holdout:predict=error"
@@ -129,8 +129,8 @@ def _assess_all(
     data = str(runner.decoded(task.train))
     unlabelled = str(runner.decoded(extra, labelled=False) / "x.npy") if extra else None
     x = task.train.inputs()
-    if extra and extra.inputs()[0].size != x[0].size:
-        raise InputError(f"{extra.name}: has inputs of shape {extra.inputs().shape[1:]}. Give them as {x.shape[1:]}.")
+    if extra:
+        require_alike(x, extra.inputs(), extra.name)
 
     def assess_one(worker: Worker, model: str) -> Iterator[tuple[str, Fitness | str]]:
         path = str(task.models[model].absolute())
@@ -181,6 +181,11 @@ def _ranking(
             faults.setdefault(
                 model, f"did not fit its training data: {found.accuracy:.1%}, where others reach {best:.1%}"
             )
+    if usable := [label for label in labels if any(r.measure == label and r.value is not None for r in runs[0])]:
+        for label in (label for label in labels if label not in usable):
+            reason = next(result.reason for result in runs[0] if result.measure == label)
+            note(f"{label} has no value on any model, and is left out: {reason}")
+        labels, runs = usable, [[result for result in run if result.measure in usable] for run in runs]
     for result in runs[0]:
         if result.value is None:
             failures.setdefault(result.model, f"{result.measure}: {result.reason}")

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Unpack, get_args
+from typing import Unpack
 
 import pandas as pd
 
@@ -40,8 +40,6 @@ def score(
     `.predict` files to score as well, or instead. `frame.attrs["overall"]` has the means over tasks.
     """
     start, options = time.monotonic(), Options(**running)
-    if metric not in get_args(Metric) or target not in get_args(Target):
-        raise InputError(f"the metric must be one of {get_args(Metric)}, and the target one of {get_args(Target)}.")
     folder = files.prepare(out)
     measures = measures or (() if predictions else DEFAULT_MEASURE)
     judge = Judge(task_folders(tasks, reference_suffices=not measures), metric, target, options.seed, permutations)
@@ -80,10 +78,10 @@ def predict(
 
 
 def _stored(locations: str | Path | Iterable[str | Path], tasks: Sequence[str]) -> list[Result]:
-    """A folder of `.predict` files is one measure, and a folder of such folders is one for each."""
+    """A folder of `.predict` files is one measure, and so is each such folder inside it."""
     found: dict[str, dict[str, Path]] = {}
     for path in map(Path, [locations] if isinstance(locations, str | Path) else locations):
-        holders = [path] if _predict_files(path) else [inner for inner in children(path) if _predict_files(inner)]
+        holders = [inner for inner in (path, *filter(Path.is_dir, children(path))) if _predict_files(inner)]
         if not holders:
             raise InputError(f"{path}: holds no {SUFFIX} file. Give the folder that `pgdl predict --out` wrote.")
         for holder in holders:

@@ -63,7 +63,14 @@ def _panels(rows: int, columns: int) -> tuple[Any, list[Any]]:
 def _histograms(panel: Any, sets: Mapping[str, Array], label: str) -> None:
     edges = np.histogram_bin_edges(np.concatenate(list(sets.values())), BINS)
     for name, values in sets.items():
-        panel.hist(values, edges, weights=np.ones(len(values)) / max(1, len(values)), histtype="step", linewidth=1.8, label=name)
+        panel.hist(
+            values,
+            edges,
+            weights=np.ones(len(values)) / max(1, len(values)),
+            histtype="step",
+            linewidth=1.8,
+            label=name,
+        )
     panel.set(xlabel=label, ylabel="share of inputs", yscale="log")
 
 
