@@ -1,6 +1,7 @@
 """Time pgdl. Run `python benchmarks/run.py --help`, on an idle machine."""
 
 import contextlib
+import functools
 import itertools
 import json
 import math
@@ -25,16 +26,17 @@ from pgdl.running.process import cores
 ROOT = Path(__file__).parents[1]
 # The sample sizes of the authors' code, and the plain algorithm's work in forward passes of one image.
 AUTHORS_SIZES = {
-    "geometric-mean-noise-stability": ("samples=64", 128),
-    "mean-noise-stability-output": ("samples=256", 512),
-    "input-layer-margin": ("samples=1024", 10_240),
-    "all-layer-margin": ("samples=160", None),
-    "margin-jacobian": ("samples=528,margin_samples=all", 7856),
-    "fast-log-spec": ("samples=all", 2048),
-    "dbi-mixup": ("samples=1500", 4500),
-    "augmentation-sensitivity": ("samples=2048", 16_384),
-    "label-variation": ("samples=500,graphs=1", 500),
-    "kv-gn-margin": ("samples=2000", None),
+    "geometric-mean-noise-stability:samples=64": 128,
+    "mean-noise-stability-output:samples=256": 512,
+    "input-layer-margin:samples=1024": 10_240,
+    "all-layer-margin:samples=160": None,
+    "margin-jacobian:samples=528,margin_samples=all": 7856,
+    "fast-log-spec:samples=all": 2048,
+    "dbi-mixup:samples=1500": 4500,
+    "augmentation-sensitivity:samples=2048": 16_384,
+    "label-variation:samples=500,graphs=1": 500,
+    "kv-gn-margin:samples=2000,layer=7": 2000,  # they read the last block, as this does
+    "kv-gn-margin:samples=2000": 4000,
 }
 FORWARD_BOUND = {"inverse-margin": 1, "mean-noise-stability": 1, "mean-noise-stability-output": 2, "mixup-error": 3}
 
@@ -107,7 +109,9 @@ def measures(shapes, chosen, work, **_):
         task = task_of(shape, work)
         cost, examples = flops(task), len(task.load_data())
         title = f"{shape}: {cost / 1e6:.0f} MFLOP an image; products run at {rate / 1e9:.0f} GFLOP/s"
-        heading(title, "measure", "s a model", "s in all", "peak MB", "share of that rate", "status")
+        heading(
+            title, "measure", "s a model", "s in all", "peak MB", "share of that rate, by the plain count", "status"
+        )
         for spec in chosen or catalogue():
             seconds, whole, status = time_measure(task, spec)
             share = ""
@@ -117,19 +121,19 @@ def measures(shapes, chosen, work, **_):
             show(spec, seconds, whole["s"], whole["MB"], share, status)
 
 
-def authors(beside, work, **_):
+def time_on_kit(kit, task, submission):
+    command = [kit[0], Path(__file__).with_name("on_kit.py"), kit[1], task.path, submission]
+    return float(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split()[-1]), None, "ok"
+
+
+def authors(beside, kit, work, **_):
     rate, task, paths = product_rate(), task_of("vgg", work), dict(item.split("=", 1) for item in beside)
     heading("At the authors' sample sizes, on vgg", "measure", "ours, s", "floor, s", "submission, s", "ratio")
-    for name, (settings, passes) in AUTHORS_SIZES.items():
-        ours = time_measure(task, f"{name}:{settings}")[0]
-        theirs, _, status = time_measure(task, Path(paths[name])) if name in paths else ("", None, "")
-        show(
-            name,
-            ours,
-            passes * flops(task) / rate if passes else "",
-            theirs,
-            theirs / ours if status == "ok" else status,
-        )
+    cost, time_theirs = flops(task), functools.cache(functools.partial(time_on_kit, kit) if kit else time_measure)
+    for spec, passes in AUTHORS_SIZES.items():
+        ours, path = time_measure(task, spec)[0], paths.get(spec.partition(":")[0])
+        theirs, _, status = time_theirs(task, Path(path)) if path else ("", None, "")
+        show(spec, ours, passes * cost / rate if passes else "", theirs, theirs / ours if status == "ok" else status)
 
 
 def commands(work, **_):
@@ -248,6 +252,12 @@ PARTS = {part.__name__: part for part in (commands, authors, measures, pnml, sca
 )
 @click.option("--measure", "chosen", multiple=True, help="For `measures`; by default every one.")
 @click.option("--beside", multiple=True, metavar="MEASURE=PATH", help="For `authors`: a kit submission to time too.")
+@click.option(
+    "--kit",
+    nargs=2,
+    metavar="PYTHON INGESTION_PROGRAM",
+    help="Run those with this Python and the starting kit's loader.",
+)
 @click.option("--work", type=click.Path(path_type=Path), help="Keep the generated tasks here for the next run.")
 def main(parts, work, **options):
     """Print the timings of these parts, or of all, as Markdown tables."""

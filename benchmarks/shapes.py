@@ -1,8 +1,12 @@
-"""One-model tasks of the competition's shapes. The weights are random but for the last layer, which fits the data."""
+"""One-model tasks of the competition's shapes. One is trained; the others are random but for the last layer."""
 
 import json
 from pathlib import Path
 
+import keras
+import numpy as np
+
+import pgdl
 from pgdl.building.families import save_initial_weights
 from pgdl.checks.specimens import clustered_data, fit_last_layer
 from pgdl.formats.shards import write_shards
@@ -42,15 +46,33 @@ SHAPES = {
     "102-classes": (pooled(NIN, 102), 102, 2040),
     "largest": (vgg([512], 102), 102, 6120),
 }
+TRAINED = "vgg"  # the work of all-layer-margin depends on how the margins are spread
+
+
+def bundled_images(count):
+    """Padded to 32x32 in colour, with the first ones again, mirrored, to make up the number."""
+    data = pgdl.open_task().load_data()
+    x = np.pad(np.concatenate([data.x, data.x[:, :, ::-1]])[:count], [(0, 0), (2, 2), (2, 2), (0, 0)])
+    return pgdl.Data(np.repeat(x, 3, axis=3), np.tile(data.y, 2)[:count])
+
+
+def train(model, data):
+    model.compile(keras.optimizers.Adam(5e-4), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.fit(data.x, data.y, batch_size=64, epochs=15, verbose=0)
 
 
 def write_shape(name, folder: Path):
     config, classes, count = SHAPES[name]
-    data, model_folder = clustered_data((32, 32, 3), classes, count), folder / "model_0"
+    data = bundled_images(count) if name == TRAINED else clustered_data((32, 32, 3), classes, count)
+    model_folder = folder / "model_0"
     write_shards(folder / "dataset_1/train", data.x, data.y)
     model_folder.mkdir(exist_ok=True)
     (model_folder / "config.json").write_text(json.dumps({"model_config": config, "input_shape": [32, 32, 3]}))
+    keras.utils.set_random_seed(0)
     model = read_sequential(model_folder / "config.json")
     save_initial_weights(model_folder, model)
-    fit_last_layer(model, data.sample(max(300, 4 * classes), balanced=True))
+    if name == TRAINED:
+        train(model, data)
+    else:
+        fit_last_layer(model, data.sample(max(300, 4 * classes), balanced=True))
     write_weights(model_folder / "weights.hdf5", [step.get_weights() for step in model.layers])

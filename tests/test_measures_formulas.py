@@ -13,7 +13,7 @@ from keras import layers
 
 import pgdl
 from helpers import randomized
-from pgdl_measures import all_layer, augmentation, flatness, margins, mixup, noise, norms, spectra, transport
+from pgdl_measures import augmentation, flatness, margins, mixup, noise, norms, spectra, transport
 
 RNG = np.random.default_rng(0)
 keras.utils.set_random_seed(0)
@@ -123,6 +123,19 @@ def test_mixup_margin():
     assert mixup.mixup_margin(NET, DATA) == pytest.approx(expected, rel=1e-4)
 
 
+def test_the_submitted_mixup_margin_leaves_about_one_example_of_a_class_in_fifty_unmixed(monkeypatch):
+    x, seen = RNG.normal(size=(3000, 12)).astype(np.float32), []
+    monkeypatch.setattr(NET, "margin_gradients", lambda data, site: seen.append(data.x) or (np.ones(1), np.ones(1)))
+    mixup.mixup_margin(NET, pgdl.Data(x, np.arange(3000) % 3), samples="all", variant="submitted")
+    assert np.mean((seen[0] == x).all(axis=1)) == pytest.approx(3 / 50, abs=0.015)
+
+
+def test_kv_margins_do_not_depend_on_how_many_classes_are_held_at_once(monkeypatch):
+    together = transport.kv_margin(NET, DATA)
+    monkeypatch.setattr(transport, "_FEATURE_BYTES", 1)
+    assert transport.kv_margin(NET, DATA) == pytest.approx(together, rel=1e-5)
+
+
 def test_davies_bouldin():
     classes = [np.array([[0.0, 1], [0, -1]]), np.array([[4.0, 2], [4, -2]]), np.array([[-10.0, 0]])]
     assert mixup.davies_bouldin(classes) == pytest.approx(np.mean([3 / 4, 3 / 4, 2 / 14]))
@@ -162,67 +175,3 @@ def test_flatness_of_a_linear_model():
     found = flatness.pac_bayes_magnitude_flatness(net, data, samples="all", draws=999) ** -0.5
     assert found == pytest.approx(reach / np.sqrt(2), rel=0.12)
     assert flatness.sharpness(net, data.take(data.y == 0).take(slice(7))) ** -0.5 == pytest.approx(0.5, rel=0.07)
-
-
-def test_all_layer_margin_of_a_linear_model():
-    net = pgdl.Network(randomized(keras.Sequential([keras.Input((12,)), layers.Dense(5)])))
-    data = pgdl.Data(X, net.logits(X).argmax(axis=1))
-    closed_form = net.margins(data) / (np.sqrt(2) * np.linalg.norm(X, axis=1))
-    assert all_layer.all_layer_margin(net, data) == pytest.approx(np.sqrt(np.mean(closed_form**-2)), rel=3e-3)
-
-
-def test_the_stratified_default_estimates_the_whole_sample():
-    x = RNG.normal(size=(900, 12)).astype(np.float32)
-    data = pgdl.Data(x, logits(x).argmax(axis=1)).take(margin_and_rival(x, logits(x).argmax(axis=1))[0] > 0.1)
-    whole = all_layer.all_layer_margin(NET, data, samples="all")
-    assert all_layer.all_layer_margin(NET, data) == pytest.approx(whole, rel=0.03)
-
-
-def perturbed(f, x, *deltas):
-    return all_layer.perturbed_logits(f, x, list(deltas))
-
-
-def ascent(f, x, y, *deltas):
-    logits, pullback, _ = pgdl.ops.vjp(lambda moved: (all_layer.perturbed_logits(f, x, moved), ()), list(deltas))
-    own = pgdl.ops.one_hot(y, 10)
-    return logits, pullback(pgdl.ops.softmax(logits - 1e9 * own) - own)  # the loss's gradient, but for its length
-
-
-def correct_examples(model):
-    task = pgdl.open_task()
-    net, data = task.load_network(model), task.load_data().sample(24)
-    return net, data.take(net.margins(data) > 0)
-
-
-def test_the_perturbation_changes_the_prediction():
-    net, data = correct_examples("model_12")
-    found = net.map(all_layer.smallest_perturbations, data.x, data.y, steps=6, searches=32)
-    assert (net.map(perturbed, data.x, *found).argmax(axis=1) != data.y).all()
-
-
-def ratios_to_gradient_ascent(model):
-    net, data = correct_examples(model)
-
-    def lengths(deltas):
-        return np.sqrt(sum(np.sum(delta.reshape(len(data), -1) ** 2, axis=1) for delta in deltas))
-
-    ours, plain = all_layer.all_layer_margins(net, data, 6), np.full(len(data), np.inf)
-    deltas = [np.zeros((len(data), *layer.output.shape), np.float32) for layer in net.layers]
-    for _ in range(200):
-        logits, slopes = net.map(ascent, data.x, data.y, *deltas)
-        plain = np.where(np.isinf(plain) & (logits.argmax(axis=1) != data.y), lengths(deltas), plain)
-        scale = ours / 50 / lengths(slopes)
-        deltas = [d + (s.T * scale).T.astype(np.float32) for d, s in zip(deltas, slopes, strict=True)]
-    return (ours / plain)[np.isfinite(plain)]
-
-
-def test_the_perturbation_is_typically_smaller_than_gradient_ascent_finds():
-    ratios = ratios_to_gradient_ascent("model_47")
-    assert len(ratios) > 20
-    assert np.mean(ratios) < 1
-    assert ratios.max() < 1.1
-
-
-@pytest.mark.xfail(strict=True, reason="the solver stops in a worse local minimum on some examples of this model")
-def test_the_perturbation_is_never_larger_than_gradient_ascent_finds():
-    assert ratios_to_gradient_ascent("model_12").max() <= 1.02

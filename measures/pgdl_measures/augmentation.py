@@ -7,7 +7,7 @@ from pgdl import Array, Samples, Tensor, ops
 
 
 @pgdl.measure
-def augmentation_sensitivity(net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 750) -> float:
+def augmentation_sensitivity(net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1500) -> float:
     """Mean over examples of the summed change in top probability under seven transforms (second place).
 
     A transform that changes the prediction adds its penalty instead: flip 6, saturation 1, crop 2, Sobel 3,

@@ -1,5 +1,6 @@
 """How far the weights can be moved before the training accuracy falls (Jiang et al., 2020)."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,29 +12,28 @@ from pgdl_measures.parameters import Count, Fraction
 MAGNITUDE_FLOOR = 1e-3
 _BISECTIONS = 4
 _EXPANSIONS = 12
+_EXAMPLES_AT_ONCE = 16
+_WINDOWS = 2**20
 
 
 @pgdl.measure
 def pac_bayes_flatness(
-    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 768, draws: Count = 48, drop: Fraction = 0.1
+    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1536, draws: Count = 192, drop: Fraction = 0.1
 ) -> float:
     """1 / sigma^2, where Gaussian noise of deviation sigma on every weight costs `drop` of the training accuracy.
 
     Each of the `draws` of noise is tried on its own share of the samples.
     """
-    cost = _cost_of_noise(net, data.sample(samples), draws, lambda sigma, _: sigma)
+    cost = _cost_of_noise(net, data.sample(samples), draws, relative=False)
     return _radius(cost, drop, start=0.3 * _typical_weight(net)) ** -2
 
 
 @pgdl.measure
 def pac_bayes_magnitude_flatness(
-    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 768, draws: Count = 48, drop: Fraction = 0.1
+    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1536, draws: Count = 192, drop: Fraction = 0.1
 ) -> float:
     """As pac-bayes-flatness, with a deviation of sqrt(sigma^2 w^2 + 0.001^2) on each weight w."""
-    cost = _cost_of_noise(
-        net, data.sample(samples), draws, lambda sigma, w: np.sqrt((sigma * w) ** 2 + MAGNITUDE_FLOOR**2)
-    )
-    return _radius(cost, drop, start=0.25) ** -2
+    return _radius(_cost_of_noise(net, data.sample(samples), draws, relative=True), drop, start=0.25) ** -2
 
 
 @pgdl.measure
@@ -64,22 +64,38 @@ def sharpness(
     return _radius(cost, drop, start=0.01 * _typical_weight(net)) ** -2
 
 
-def _cost_of_noise(
-    net: pgdl.Network, data: pgdl.Data, draws: int, deviation: Callable[[float, Array], Array | float]
-) -> Callable[[float], float]:
-    """The same draws serve every sigma, so that the cost is a smooth function to search."""
-    weights, accuracy = _weights(net), float(np.mean(net.margins(data) > 0))
-    shares = [data.take(slice(draw, None, draws)) for draw in range(min(draws, len(data)))]
+def _cost_of_noise(net: pgdl.Network, data: pgdl.Data, draws: int, *, relative: bool) -> Callable[[float], float]:
+    """The same draws serve every sigma, so that the cost is a smooth function to search.
+
+    A draw is a window on one long row of noise: drawing afresh for every weight would take longer than the passes.
+    """
+    rng, shares = data.rng("weights"), max(draws, math.ceil(len(data) / _EXAMPLES_AT_ONCE))
+    noise = rng.standard_normal(sum(w.size for w in _weights(net)) + _WINDOWS, np.float32)
+    starts = np.resize(rng.integers(_WINDOWS, size=draws), shares)
+    members = np.resize(np.arange(len(data)), (shares, math.ceil(len(data) / shares)))
+    accuracy, x = float(np.mean(net.margins(data)[members] > 0)), data.x[members]
 
     def cost(sigma: float) -> float:
-        deviations, correct = [deviation(sigma, w) for w in weights], 0.0
-        for draw, share in enumerate(shares):
-            rng = data.rng(f"weights {draw}")
-            noisy = [w + d * rng.standard_normal(w.shape, np.float32) for w, d in zip(weights, deviations, strict=True)]
-            correct += _with(net, noisy).accuracy(share) * len(share)
-        return accuracy - correct / len(data)
+        logits = net.map(_noisy_logits, x, starts, shared=(noise, sigma), relative=relative)
+        return accuracy - float(np.mean(logits.argmax(axis=2) == data.y[members]))
 
     return cost
+
+
+def _noisy_logits(
+    f: pgdl.Forward, shares: Tensor, starts: Tensor, noise: Tensor, sigma: Tensor, *, relative: bool
+) -> Tensor:
+    weights = [*f.kernels, *f.biases]
+    deviations = [ops.sqrt((sigma * w) ** 2 + MAGNITUDE_FLOOR**2) if relative else sigma for w in weights]
+
+    def of_share(_: tuple[()], share: list[Tensor]) -> tuple[tuple[()], Tensor]:
+        (x, start), noisy = share, []
+        for w, deviation in zip(weights, deviations, strict=True):
+            noisy.append(w + deviation * ops.reshape(ops.slice(noise, [start], [size := math.prod(w.shape)]), w.shape))
+            start = start + size
+        return (), f.with_weights(noisy[: len(f.kernels)], noisy[len(f.kernels) :])(x)
+
+    return ops.scan(of_share, (), [shares, starts])[1]
 
 
 def _radius(cost: Callable[[float], float], drop: float, start: float) -> float:

@@ -7,14 +7,14 @@ from pgdl import Array, Samples, Tensor, ops
 from pgdl_measures.parameters import Count
 
 # Each example takes a backward pass for each class. This many fit the time limit on the competition's largest models.
-PASSES = 6000
+PASSES = 12_000
 
 
 @pgdl.measure
 def input_layer_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None) -> float:
     """Minus the 10th percentile of the first-order distance from an input to the decision boundary.
 
-    The distance is min over k != y of (f_y - f_k) / |grad_x (f_y - f_k)|. `samples` defaults to 6000 / classes.
+    The distance is min over k != y of (f_y - f_k) / |grad_x (f_y - f_k)|. `samples` defaults to 12,000 / classes.
     """
     return -_low_distance(net, data.sample(samples or _affordable(net)))
 
@@ -25,7 +25,7 @@ def constrained_margin(
 ) -> float:
     """The input-layer margin with gradients projected on the data's leading principal components.
 
-    Our reading of the abstract of Mouton, Theunissen and Davel (2024). `samples` defaults to 6000 / classes.
+    Our reading of the abstract of Mouton, Theunissen and Davel (2024). `samples` defaults to 12,000 / classes.
     """
     return -_low_distance(net, data.sample(samples or _affordable(net)), principal_axes(data.sample(2000), components))
 
@@ -36,7 +36,7 @@ def margin_jacobian(
 ) -> float:
     """(l / gamma^2)^(1/l), plus the mean squared entry of the logits' Jacobians at the layers, over l gamma.
 
-    `samples` defaults to 6000 / classes, and `margin_samples` to `samples`.
+    `samples` defaults to 12,000 / classes, and `margin_samples` to `samples`.
     """
     samples = samples or _affordable(net)
     depth, gamma = len(net.layers), net.output_margin(data.sample(margin_samples or samples))

@@ -8,7 +8,7 @@ import numpy as np
 import pgdl
 from pgdl import Array, Samples, Tensor, ops
 from pgdl_measures.geometry import distances
-from pgdl_measures.parameters import Count
+from pgdl_measures.parameters import Count, Variant
 
 
 @pgdl.measure
@@ -42,12 +42,19 @@ def dbi_mixup(
 
 
 @pgdl.measure
-def mixup_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1500) -> float:
+def mixup_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1500, variant: Variant = "paper") -> float:
     """Minus the mean first-order margin of same-class midpoints at the first layer's output, over its spread.
 
     The spread is the square root of the 5%-trimmed mean of that output's variances (Natekar and Sharma).
+    `variant=submitted` follows their code, which pairs at random within batches of 50, so that about one example
+    of each class in a batch is paired with itself.
     """
-    mixed, site = midpoints(data.sample(samples), 0), net.layers[0].activated
+    sample, site = data.sample(samples), net.layers[0].activated
+    mixed = midpoints(sample, 0)
+    if variant == "submitted":
+        rng, shares = data.rng("unmixed"), np.bincount(sample.y)[sample.y] / len(sample)
+        alone = rng.integers(1 + rng.binomial(49, shares)) == 0
+        mixed.x[alone] = sample.x[alone]
     margins, slopes = net.margin_gradients(mixed, site)
     sums, squares = net.total(_moments, mixed.x, shared=[net.activations(mixed.x[:1], site)], site=site)
     variances = np.sort(np.ravel(squares / len(mixed) - (sums / len(mixed)) ** 2))
@@ -58,7 +65,7 @@ def mixup_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1500)
 
 
 @pgdl.measure
-def label_variation(net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 500, graphs: Count = 9) -> float:
+def label_variation(net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 500, graphs: Count = 25) -> float:
     """How much mixed labels differ between neighbours at the last layer's input (third place; Lassance et al.).
 
     The mean of y_i . (y_i - y_neighbour) over examples mixed with Beta(2, 2) weights; the median over `graphs`.

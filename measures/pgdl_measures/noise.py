@@ -4,15 +4,12 @@ Noise on a vector a of d entries is sqrt(nu / d) |a| Y, with Y standard normal, 
 """
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
 import pgdl
 from pgdl import Array, Samples, Tensor, ops
-from pgdl_measures.parameters import Positive
-
-Variant = Literal["paper", "submitted"]
+from pgdl_measures.parameters import Positive, Variant
 
 
 @pgdl.measure

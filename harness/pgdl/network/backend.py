@@ -1,17 +1,21 @@
-"""All that differs between TensorFlow and JAX: compiling, differentiating and looping."""
+"""All that differs between TensorFlow and JAX: compiling, differentiating, looping, and which shortcuts to take."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import keras
 
 from pgdl.errors import InputError
+from pgdl.network.linear import Linear
 from pgdl.tensors import Tensor
 
 NAME: str = keras.backend.backend()
 
 if NAME == "tensorflow":
     import tensorflow as tf
+
+    from pgdl.network import shortcuts
 
     # On a GPU, both back ends round the operands of a product to ten bits unless told not to.
     tf.config.experimental.enable_tensor_float_32_execution(False)
@@ -21,6 +25,15 @@ elif NAME == "jax":
     jax.config.update("jax_default_matmul_precision", "highest")
 else:
     raise InputError(f"Keras is set to the {NAME} back end. Set KERAS_BACKEND to tensorflow or jax.")
+
+_SHORTCUTS = NAME == "tensorflow" and not tf.config.list_physical_devices("GPU")  # a GPU's libraries have their own
+differentiating = ContextVar("differentiating", default=False)  # while TensorFlow records the function of a `vjp`
+
+
+def start_sooner() -> None:
+    """For a process of our own. Weights are arguments, so folding constants delays each first call for nothing."""
+    if NAME == "tensorflow":
+        tf.config.optimizer.set_experimental_options({"constant_folding": False})
 
 
 def compiled(function: Callable[..., Any], batched: Sequence[Tensor], shared: Any) -> Callable[..., Any]:
@@ -41,10 +54,22 @@ def vjp(function: Callable[[Any], tuple[Tensor, Any]], primals: Any) -> tuple[Te
     if NAME == "jax":
         output, pullback, extras = jax.vjp(function, primals, has_aux=True)
         return output, lambda cotangent: pullback(cotangent)[0], extras
-    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-        tape.watch(primals)
-        output, extras = function(primals)
+    before = differentiating.set(True)
+    try:
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(primals)
+            output, extras = function(primals)
+    finally:
+        differentiating.reset(before)
     return output, lambda cotangent: tape.gradient(output, primals, cotangent, "zero"), extras
+
+
+def convolve(linear: Linear, a: Tensor, kernel: Tensor) -> Tensor:
+    return shortcuts.convolve(linear, a, kernel) if _SHORTCUTS else linear.convolve(a, kernel)
+
+
+def max_pool(pool: Callable[[Tensor], Tensor], a: Tensor) -> Tensor:
+    return shortcuts.max_pool(pool, a) if _SHORTCUTS else pool(a)
 
 
 def scan(step: Callable[[Any, Any], tuple[Any, Tensor]], state: Any, inputs: Any) -> tuple[Any, Tensor]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pgdl.network.copies import run_copies
 from pgdl.network.graph import Graph, Site
-from pgdl.tensors import Tensor, ops
+from pgdl.tensors import Tensor, backend, ops
 
 Edit = Callable[[Site, Tensor, "Trace"], Tensor]
 
@@ -52,8 +52,11 @@ class Forward:
         if step.linear:
             layer = self._graph.layers.index(site.index)
             return step.linear(inputs[0], self.kernels[layer], self.biases[layer])
-        assert step.function
-        return step.function(inputs, [self._others[self._graph.other_weights.index(w)] for w in step.weights])
+        function = step.function
+        assert function
+        if step.kind == "pooling" and step.operation.startswith("maxpooling"):
+            return backend.max_pool(lambda a: function([a], []), *inputs)
+        return function(inputs, [self._others[self._graph.other_weights.index(w)] for w in step.weights])
 
     def linear(self, layer: int, a: Tensor) -> Tensor:
         """W a, without the bias."""
@@ -78,6 +81,12 @@ class Forward:
             return [at[site] for site in sites]
 
         return Trace(trace), gradients
+
+    def margin_gradients(self, x: Tensor, y: Tensor, site: Site) -> tuple[Tensor, Tensor, Tensor]:
+        """Each example's margin, the length of that margin's gradient at `site`, and the tensor there."""
+        trace, gradients = self.linearize(x, [site])
+        contrast = ops.margin_weights(trace[-1], y)
+        return ops.row_dot(contrast, trace[-1]), ops.sqrt(ops.row_squares(gradients(contrast)[0])), trace[site]
 
     def with_weights(self, kernels: Sequence[Tensor], biases: Sequence[Tensor]) -> "Forward":
         return replace(self, kernels=kernels, biases=biases)

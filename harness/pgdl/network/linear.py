@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgdl.data import Array
-from pgdl.tensors import Tensor, ops
+from pgdl.tensors import Tensor, backend, ops
 
 Pads = tuple[tuple[int, int], ...]
 
@@ -57,7 +57,7 @@ class Linear:
 
     def __call__(self, a: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
         a = ops.moveaxis(a, 1, -1) if self.channels_first else a
-        z = self._convolve(a, kernel) if self.taps else ops.matmul(a, kernel)
+        z = backend.convolve(self, a, kernel) if self.taps else ops.matmul(a, kernel)
         z = z if bias is None else ops.add(z, bias)
         return ops.moveaxis(z, -1, 1) if self.channels_first else z
 
@@ -71,7 +71,8 @@ class Linear:
         each = zip(parts, ops.unstack(ops.moveaxis(kernels, 1, -1)), ops.unstack(biases), strict=True)
         return ops.concatenate([self(*arguments) for arguments in each])
 
-    def _convolve(self, a: Tensor, kernel: Tensor) -> Tensor:
+    def convolve(self, a: Tensor, kernel: Tensor) -> Tensor:
+        """By the back end's own operations, channels last."""
         padding = "same" if self.pads == self.same_pads() else "valid"
         if padding == "valid" and any(map(any, self.pads)):
             a = ops.pad(a, [(0, 0), *self.pads, (0, 0)])

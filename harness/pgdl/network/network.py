@@ -161,10 +161,10 @@ class Network:
 
     def margin_gradients(self, data: Data, site: Site) -> tuple[Array, Array]:
         """Each example's margin, and the length of that margin's gradient with respect to the tensor at `site`."""
-        margins, squares = self.map(programs.margin_gradients, data.x, data.y, passes=3, site=site)
-        if not squares.any():
+        margins, lengths = self.map(programs.margin_gradients, data.x, data.y, passes=3, site=site)
+        if not lengths.any():
             raise Undefined(f"the network is dead: no margin has a gradient at {site.name!r}")
-        return margins.astype(np.float64), np.sqrt(squares.astype(np.float64))
+        return margins.astype(np.float64), lengths.astype(np.float64)
 
     def operator_norms(self) -> Array:
         """|W|_2 of each layer as a linear operator at its real input size, stride and padding."""

@@ -14,7 +14,7 @@ from pgdl.network.graph import Graph, Site
 from pgdl.tensors import Tensor, backend, ops, tree
 
 # The activations of one batch. On a CPU, less spends time on overheads, and more gains nothing.
-BATCH_BYTES = 128 * 2**20
+BATCH_BYTES = 192 * 2**20
 MAX_BATCH = 512
 
 
@@ -84,6 +84,4 @@ def features(f: Forward, x: Tensor, *, sites: tuple[int, ...], averaged: bool) -
 
 
 def margin_gradients(f: Forward, x: Tensor, y: Tensor, *, site: Site) -> tuple[Tensor, Tensor]:
-    trace, gradients = f.linearize(x, [site])
-    contrast = ops.margin_weights(trace[-1], y)
-    return ops.row_dot(contrast, trace[-1]), ops.row_squares(gradients(contrast)[0])
+    return f.margin_gradients(x, y, site)[:2]

@@ -1,0 +1,80 @@
+"""Winograd's convolution and the pooling gradient, against Keras's own layers."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+import pgdl
+from helpers import randomized
+from pgdl import ops
+from pgdl.network import winograd
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_winograd_equals_a_float64_convolution_at_any_size_and_padding(seed):
+    rng = np.random.default_rng(seed)
+    count, height, width, inputs, outputs = map(int, rng.integers([1, 3, 3, 1, 1], [4, 14, 14, 6, 6]))
+    pads = tuple(map(tuple, rng.integers(0, 3, (2, 2)).tolist()))
+    a, kernel = rng.normal(size=(count, height, width, inputs)), rng.normal(size=(3, 3, inputs, outputs))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, [(0, 0), *pads, (0, 0)]), (3, 3), axis=(1, 2))
+    found = winograd.convolve(tf.constant(a, "float32"), winograd.transform(tf.constant(kernel, "float32")), pads)
+    np.testing.assert_allclose(found, np.einsum("nhwcij,ijco->nhwo", windows, kernel), atol=1e-4)
+
+
+def gradients(f, x):
+    def logits(moved):
+        return f.with_weights(moved[1:], f.biases)(moved[0]), ()
+
+    output, pullback, _ = ops.vjp(logits, [x, *f.kernels])
+    return pullback(ops.ones_like(output))
+
+
+def curvature(f, x):
+    """A second derivative, as a measure of the Hessian takes one."""
+    return ops.vjp(lambda moved: (ops.sum(gradients(f, moved)[0] ** 2), ()), x)[1](ops.ones(()))
+
+
+def wide_model(padding, activation):
+    keras.utils.set_random_seed(0)
+    body = [layers.Conv2D(128, 3, padding=padding, activation=activation) for _ in range(2)]
+    pooling = layers.MaxPooling2D(3, 2, "same")
+    return randomized(keras.Sequential([keras.Input((12, 12, 1)), *body, pooling, layers.Flatten(), layers.Dense(3)]))
+
+
+def images():
+    """With a plain background, whose activations tie in the pooling."""
+    x = np.zeros((32, 12, 12, 1), np.float32)
+    x[:, :4, :5] = np.random.default_rng(0).random((32, 4, 5, 1))
+    return x
+
+
+def assert_close(found, expected):
+    assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("padding", ["same", "valid"])
+def test_a_wide_network_has_the_logits_and_gradients_of_keras(padding, monkeypatch):
+    model, x, calls, convolve = wide_model(padding, "relu"), tf.constant(images()), [], winograd.convolve
+    monkeypatch.setattr(winograd, "convolve", lambda *arguments: calls.append(1) or convolve(*arguments))
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        logits = model(x)
+    expected = tape.gradient(logits, [x, *(layer.kernel for layer in model.layers if layer.weights)])
+    net = pgdl.Network(model)
+    assert_close(net.logits(x.numpy()), logits)
+    for found, wanted in zip(net.run(gradients, x), expected, strict=True):
+        assert_close(found, wanted)
+    assert len(calls) == 2
+
+
+def test_second_derivatives():
+    model, x = wide_model("same", "tanh"), tf.constant(np.random.default_rng(0).random((32, 12, 12, 1), np.float32))
+    with tf.GradientTape() as outer:
+        outer.watch(x)
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            logits = model(x)
+        steepness = tf.reduce_sum(inner.gradient(logits, x) ** 2)
+    assert_close(pgdl.Network(model).run(curvature, x), outer.gradient(steepness, x))
