@@ -129,10 +129,13 @@ def time_on_kit(kit, task, submission):
 def authors(beside, kit, work, **_):
     rate, task, paths = product_rate(), task_of("vgg", work), dict(item.split("=", 1) for item in beside)
     heading("At the authors' sample sizes, on vgg", "measure", "ours, s", "floor, s", "submission, s", "ratio")
-    cost, time_theirs = flops(task), functools.cache(functools.partial(time_on_kit, kit) if kit else time_measure)
+    cost = flops(task)
+    time_theirs = functools.cache(
+        functools.partial(time_on_kit, kit, task) if kit else functools.partial(time_measure, task)
+    )
     for spec, passes in AUTHORS_SIZES.items():
         ours, path = time_measure(task, spec)[0], paths.get(spec.partition(":")[0])
-        theirs, _, status = time_theirs(task, Path(path)) if path else ("", None, "")
+        theirs, _, status = time_theirs(Path(path)) if path else ("", None, "")
         show(spec, ours, passes * cost / rate if passes else "", theirs, theirs / ours if status == "ok" else status)
 
 

@@ -50,10 +50,12 @@ TRAINED = "vgg"  # the work of all-layer-margin depends on how the margins are s
 
 
 def bundled_images(count):
-    """Padded to 32x32 in colour, with the first ones again, mirrored, to make up the number."""
+    """Padded to 32x32 and tinted, with the first ones again, mirrored, to make up the number."""
     data = pgdl.open_task().load_data()
     x = np.pad(np.concatenate([data.x, data.x[:, :, ::-1]])[:count], [(0, 0), (2, 2), (2, 2), (0, 0)])
-    return pgdl.Data(np.repeat(x, 3, axis=3), np.tile(data.y, 2)[:count])
+    return pgdl.Data(
+        x * np.random.default_rng(0).uniform(0.5, 1, (count, 1, 1, 3)).astype(np.float32), np.tile(data.y, 2)[:count]
+    )
 
 
 def train(model, data):

@@ -1,7 +1,6 @@
 """All that differs between TensorFlow and JAX: compiling, differentiating, looping, and which shortcuts to take."""
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -27,7 +26,6 @@ else:
     raise InputError(f"Keras is set to the {NAME} back end. Set KERAS_BACKEND to tensorflow or jax.")
 
 _SHORTCUTS = NAME == "tensorflow" and not tf.config.list_physical_devices("GPU")  # a GPU's libraries have their own
-differentiating = ContextVar("differentiating", default=False)  # while TensorFlow records the function of a `vjp`
 
 
 def start_sooner() -> None:
@@ -36,13 +34,17 @@ def start_sooner() -> None:
         tf.config.optimizer.set_experimental_options({"constant_folding": False})
 
 
-def compiled(function: Callable[..., Any], batched: Sequence[Tensor], shared: Any) -> Callable[..., Any]:
-    """`function(batched, shared)`, for arguments like these. The length of a batched array may vary."""
+def compiled(function: Callable[..., Any], batched: Sequence[Tensor], shared: Any, *, brief: bool) -> Any:
+    """`function(batched, shared)`, for arguments like these. The length of a batched array may vary.
+
+    `brief` says that it has so little to do that a quick trace matters more than a quick run.
+    """
     if NAME == "jax":
-        return jax.jit(function)  # type: ignore[no-any-return]
+        return jax.jit(function)
     rows = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in batched]
     rest = tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), shared)
-    return tf.function(function, autograph=False).get_concrete_function(rows, rest)  # type: ignore[no-any-return]
+    with shortcuts.tracing(brief=brief):
+        return tf.function(function, autograph=False).get_concrete_function(rows, rest)
 
 
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,13 +56,12 @@ def vjp(function: Callable[[Any], tuple[Tensor, Any]], primals: Any) -> tuple[Te
     if NAME == "jax":
         output, pullback, extras = jax.vjp(function, primals, has_aux=True)
         return output, lambda cotangent: pullback(cotangent)[0], extras
-    before = differentiating.set(True)
-    try:
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            tape.watch(primals)
-            output, extras = function(primals)
-    finally:
-        differentiating.reset(before)
+    with (
+        shortcuts.tracing(differentiating=True),
+        tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape,
+    ):
+        tape.watch(primals)
+        output, extras = function(primals)
     return output, lambda cotangent: tape.gradient(output, primals, cotangent, "zero"), extras
 
 

@@ -107,6 +107,11 @@ class Graph:
                 consumers[source].append(site.index)
         return consumers
 
+    @functools.cached_property
+    def products(self) -> int:
+        """The multiplications of its layers, for one example."""
+        return sum(math.prod(step.shape + step.linear.kernel_shape[:-1]) for step in self.steps if step.linear)
+
     def tail(self, layers: int) -> tuple["Graph", list[int], bool]:
         """What depends on the last `layers` layers, as a graph whose input is all that it takes from the rest.
 

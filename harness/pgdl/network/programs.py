@@ -16,6 +16,7 @@ from pgdl.tensors import Tensor, backend, ops, tree
 # The activations of one batch. On a CPU, less spends time on overheads, and more gains nothing.
 BATCH_BYTES = 192 * 2**20
 MAX_BATCH = 512
+BRIEF_PRODUCTS = 10**11  # about half a second of work for two cores
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class Program:
     weights: list[list[Tensor]]
 
     def once(self, shared: list[Tensor]) -> Any:
-        return tree.map_structure(ops.convert_to_numpy, self._compiled([], shared)([], (self.weights, shared)))
+        return tree.map_structure(
+            ops.convert_to_numpy, self._compiled([], shared, brief=False)([], (self.weights, shared))
+        )
 
     def in_batches(self, batched: Sequence[Any], shared: list[Tensor], most: int) -> Iterator[tuple[slice, Any]]:
         """Each batch's rows, and its outputs as arrays."""
@@ -38,11 +41,11 @@ class Program:
         compiled = None
         for start in range(0, count, size):
             rows = to_tensors([array[start : start + size] for array in batched])
-            compiled = compiled or self._compiled(rows, shared)
+            compiled = compiled or self._compiled(rows, shared, brief=count * self.graph.products < BRIEF_PRODUCTS)
             outputs = compiled(rows, (self.weights, shared))
             yield slice(start, start + size), tree.map_structure(ops.convert_to_numpy, outputs)
 
-    def _compiled(self, rows: list[Tensor], shared: list[Tensor]) -> Any:
+    def _compiled(self, rows: list[Tensor], shared: list[Tensor], *, brief: bool) -> Any:
         function, fixed, graph = self.function, self.fixed, self.graph  # the trace must not keep the weights alive
 
         def traced(rows: list[Tensor], rest: Any) -> Any:
@@ -50,8 +53,8 @@ class Program:
 
         forms = [(tuple(row.shape)[1:], str(row.dtype)) for row in rows]
         forms += [(tuple(tensor.shape), str(tensor.dtype)) for tensor in tree.flatten(shared)]
-        if not (slot := _slot(graph, function, tuple(sorted(fixed.items())), tuple(forms))):
-            slot.append(backend.compiled(traced, rows, (self.weights, shared)))
+        if not (slot := _slot(graph, function, tuple(sorted(fixed.items())), tuple(forms), brief)):
+            slot.append(backend.compiled(traced, rows, (self.weights, shared), brief=brief))
         return slot[0]
 
 

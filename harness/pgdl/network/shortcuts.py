@@ -1,7 +1,10 @@
 """Faster ways to the same results, for TensorFlow on a CPU."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
@@ -15,11 +18,30 @@ _LEAST_CHANNELS = 128
 _LEAST_TILES = 128
 
 
+@dataclass(frozen=True)
+class _Context:
+    differentiating: bool = False
+    brief: bool = False
+
+
+_context = ContextVar("context", default=_Context())  # noqa: B039 (it is frozen)
+
+
+@contextlib.contextmanager
+def tracing(**facts: bool) -> Iterator[None]:
+    """What is known about the code that is traced inside this."""
+    before = _context.set(replace(_context.get(), **facts))
+    try:
+        yield
+    finally:
+        _context.reset(before)
+
+
 def convolve(linear: Linear, a: Tensor, kernel: Tensor) -> Tensor:
     """`linear.convolve(a, kernel)`, by Winograd's method where that pays."""
     if not _suits_winograd(linear, a.shape[0]):
         return linear.convolve(a, kernel)
-    if not backend.differentiating.get():
+    if not _context.get().differentiating:
         return winograd.convolve(a, winograd.transform(kernel), linear.pads)
     # Its rounding would break the exact ties and zeros by which pooling and ReLU route a gradient, so here it
     # serves the way back alone, which is linear.
@@ -40,7 +62,7 @@ def max_pool(pool: Callable[[Tensor], Tensor], a: Tensor) -> Tensor:
 
     So the gradient pools again, for where it is taken inside a loop. Elsewhere TensorFlow merges the two.
     """
-    if not backend.differentiating.get():
+    if not _context.get().differentiating:
         return pool(a)
     return _with_pullback(pool, lambda cotangent: backend.vjp(lambda b: (pool(b), ()), a)[1](cotangent), a)
 
@@ -56,4 +78,6 @@ def _suits_winograd(linear: Linear, examples: int | None) -> bool:
     sides = [side + sum(pad) - 2 for side, pad in zip(linear.input_shape, linear.pads, strict=False)]
     tiles = math.prod(-(-side // winograd.TILE) for side in sides)
     filled = math.prod(sides) / (tiles * winograd.TILE**2)
-    return filled > 0.7 and (examples is None or examples * tiles >= _LEAST_TILES)
+    if examples is None:
+        return filled > 0.7 and (_context.get().differentiating or not _context.get().brief)
+    return filled > 0.7 and examples * tiles >= _LEAST_TILES
