@@ -32,7 +32,6 @@ def ceiling(folder):
 def print_table(folders, measures):
     scores = pgdl.score(folders, measures)
     ceilings = {folder.name: ceiling(folder) for folder in folders}
-    scores["counted"] = scores.cmi.where(~scores.partial, 0)
     scores["share"] = scores.counted / scores.task.map(ceilings)
     scores["cell"] = [
         "partial" if r.partial else f"{r.cmi:.1f} ({r.low:.0f}-{r.high:.0f})" for r in scores.itertuples()

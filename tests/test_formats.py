@@ -2,6 +2,7 @@ import gzip
 import json
 import shutil
 import struct
+import subprocess
 import zipfile
 
 import h5py
@@ -12,7 +13,7 @@ import tensorflow as tf
 from PIL import Image
 
 import pgdl
-from helpers import MODELS, ROOT, edit_json, reference_of, run, run_json, write
+from helpers import MODELS, PGDL, ROOT, edit_json, measure_file, reference_of, run, run_json, write
 from pgdl.building.recipe import read_recipe
 from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import read_json
@@ -58,6 +59,15 @@ def test_every_layout_finds_the_task_and_its_reference(task, tmp_path):
         (row,) = run_json("tasks", "list", place)["tasks"]
         assert (row["task"], row["models"], len(row["hyperparameters"])) == ("toy", len(MODELS), 5)
     assert len(find_tasks(task)[0].load_data()) == 1500
+
+
+def test_a_task_and_a_measure_on_a_read_only_file_system(task, bubblewrap):
+    measure = measure_file(task.parents[1] / "first.py", "return net.logits(data.x[:1])[0, 0]")
+    read_only = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", task.parents[1], task.parents[1]]
+    assert subprocess.run([*read_only, "touch", task / "x"], capture_output=True, check=False).returncode
+    command = [*read_only, *PGDL, "score", task, "-m", measure, "-j1", "--format=json"]
+    (row,) = json.loads(subprocess.run(command, capture_output=True, check=True, cwd=task).stdout)["scores"]
+    assert (row["models"], row["partial"]) == (len(MODELS), False)
 
 
 def test_the_bundled_task_is_what_it_claims():
@@ -146,9 +156,10 @@ def test_saved_models_with_code_are_refused(tmp_path):
             pgdl.load_network(tmp_path / name)
 
 
-def test_a_keras_2_model_with_a_nested_block_and_operators():
+@pytest.mark.parametrize("file", ["submissions/models/residual-keras2.h5", "tests/data/residual-keras2.keras"])
+def test_a_keras_2_model_with_a_nested_block_and_operators(file):
     """The expected figures are those that Keras 2.15 gave when it saved the file."""
-    net, data = pgdl.load_network(ROOT / "submissions/models/residual-keras2.h5"), pgdl.load_data("fashion-small")
+    net, data = pgdl.load_network(ROOT / file), pgdl.load_data("fashion-small")
     assert net.accuracy(data) == 1498 / 1500
     probabilities = keras.ops.softmax(net.logits(data.x[:1]))[0]
     np.testing.assert_allclose([probabilities[0], probabilities[5]], [9.3141416e-08, 7.2706153e-04], rtol=1e-3)

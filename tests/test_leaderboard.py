@@ -158,6 +158,14 @@ def test_the_output_folder_is_no_entry_and_the_metric_is_checked(task, tmp_path)
         pgdl.leaderboard(entries, task, metric="CMI")
 
 
+def test_ready_predictions_need_no_models_however_they_are_packed(task, tmp_path):
+    nested = write(tmp_path / "entries/team/out/toy.predict", json.dumps(answers(task)))
+    shutil.make_archive(tmp_path / "entries/zipped", "zip", nested.parents[1])
+    shutil.rmtree(task.parent)
+    board = pgdl.leaderboard(tmp_path / "entries", task.parents[1])
+    assert board.score.tolist() == pytest.approx([100, 100])
+
+
 def test_time_taken_while_a_model_opens_is_charged(tmp_path, bubblewrap):
     stall = "from pgdl.running.evaluation import _Session\n_Session.open = lambda *_: time.sleep(600)"
     entry = measure_file(tmp_path / "entries/slow.py", "return 1", stall)

@@ -174,4 +174,6 @@ def test_flatness_of_a_linear_model():
     )
     found = flatness.pac_bayes_magnitude_flatness(net, data, samples="all", draws=999) ** -0.5
     assert found == pytest.approx(reach / np.sqrt(2), rel=0.12)
+    by_class = data.take(np.argsort(data.y))  # the order of the examples must not matter to what a draw sees
+    assert flatness.pac_bayes_flatness(net, by_class, draws=700) ** -0.5 == pytest.approx(reach / 2, rel=0.12)
     assert flatness.sharpness(net, data.take(data.y == 0).take(slice(7))) ** -0.5 == pytest.approx(0.5, rel=0.07)

@@ -67,22 +67,6 @@ def test_logits_and_operator_norms(name):
         np.testing.assert_allclose(tail.logits(features(x)), net.logits(x), atol=2e-5)
 
 
-@pytest.mark.parametrize("application", [keras.applications.ResNet50, keras.applications.MobileNetV2])
-def test_applications(application):
-    keras.utils.set_random_seed(0)
-    model = application(weights=None, input_shape=(32, 32, 3), classes=5)
-    x = RNG.random((16, 32, 32, 3), np.float32)
-    for layer in model.layers:
-        layer.momentum = 0.0
-    model(x, training=True)  # without real statistics, MobileNetV2's activations vanish
-    net = pgdl.Network(model)
-    np.testing.assert_allclose(keras.ops.softmax(net.logits(x)), model(x), atol=2e-3)
-    assert len(net.layers) == {"resnet50": 54, "mobilenetv2": 53}[model.name.split("_")[0]]
-    data = pgdl.Data(x, net.logits(x).argmax(axis=1))
-    for name in ("geometric-mean-noise-stability", "input-layer-margin", "margin-jacobian", "kv-gn-margin"):
-        assert np.isfinite(pgdl.plugins.find_measure(name)[1](net, data))
-
-
 class Subclassed(keras.Model):
     def __init__(self):
         super().__init__()

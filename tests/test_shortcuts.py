@@ -36,6 +36,11 @@ def curvature(f, x):
     return ops.vjp(lambda moved: (ops.sum(gradients(f, moved)[0] ** 2), ()), x)[1](ops.ones(()))
 
 
+def curvature_forward(f, x):
+    """The same by Keras's forward mode: the Hessian times twice the gradient."""
+    return ops.jvp(lambda moved: gradients(f, moved)[0], [x], [2 * gradients(f, x)[0]])[1]
+
+
 def wide_model(padding, activation):
     keras.utils.set_random_seed(0)
     body = [layers.Conv2D(128, 3, padding=padding, activation=activation) for _ in range(2)]
@@ -78,4 +83,6 @@ def test_second_derivatives():
             inner.watch(x)
             logits = model(x)
         steepness = tf.reduce_sum(inner.gradient(logits, x) ** 2)
-    assert_close(pgdl.Network(model).run(curvature, x), outer.gradient(steepness, x))
+    expected = outer.gradient(steepness, x)
+    for program in (curvature, curvature_forward):
+        assert_close(pgdl.Network(model).run(program, x), expected)

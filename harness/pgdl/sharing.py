@@ -37,7 +37,9 @@ def _once(function: Callable[..., Any], data: Data, args: Any, kwargs: dict[str,
     code = function.__code__
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     identity = (function.__module__, function.__qualname__, code.co_firstlineno, code.co_code, repr(cells))
-    digest = hashlib.sha256(pickle.dumps((identity, data.seed, data.x.shape, args, sorted(kwargs.items()))))
+    digest = hashlib.sha256(
+        pickle.dumps((identity, data.seed, data.x.shape, data.stored_shape, args, sorted(kwargs.items())))
+    )
     for array in (data.x, data.y, data._unlabelled):
         if array is not None:
             digest.update(np.ascontiguousarray(array).data)

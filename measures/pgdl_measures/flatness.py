@@ -69,15 +69,17 @@ def _cost_of_noise(net: pgdl.Network, data: pgdl.Data, draws: int, *, relative: 
 
     A draw is a window on one long row of noise: drawing afresh for every weight would take longer than the passes.
     """
-    rng, shares = data.rng("weights"), max(draws, math.ceil(len(data) / _EXAMPLES_AT_ONCE))
-    noise = rng.standard_normal(sum(w.size for w in _weights(net)) + _WINDOWS, np.float32)
+    rng, shares = data.rng("weights"), max(min(draws, len(data)), math.ceil(len(data) / _EXAMPLES_AT_ONCE))
     starts = np.resize(rng.integers(_WINDOWS, size=draws), shares)
-    members = np.resize(np.arange(len(data)), (shares, math.ceil(len(data) / shares)))
-    accuracy, x = float(np.mean(net.margins(data)[members] > 0)), data.x[members]
+    # A share in each row, filled up with repeats that do not count.
+    places = np.arange(shares * math.ceil(len(data) / shares)).reshape(-1, shares).T
+    members, counted = rng.permutation(len(data))[places % len(data)], places < len(data)
+    noise = rng.standard_normal(sum(w.size for w in _weights(net)) + _WINDOWS, np.float32)
+    accuracy, x = float(np.mean(net.margins(data) > 0)), data.x[members]
 
     def cost(sigma: float) -> float:
         logits = net.map(_noisy_logits, x, starts, shared=(noise, sigma), relative=relative)
-        return accuracy - float(np.mean(logits.argmax(axis=2) == data.y[members]))
+        return accuracy - float(np.mean(logits.argmax(axis=2) == data.y[members], where=counted))
 
     return cost
 

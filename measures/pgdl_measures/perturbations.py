@@ -32,8 +32,8 @@ def search(
 ) -> tuple[list[Tensor], Tensor, Tensor]:
     """Each layer's delta, their length, and a doubt from 0 to 1: how far the network was from linear on the way.
 
-    The first `steps` walk to the boundary and the rest slide along it; `probes` then look for the crossing. The walk
-    heads for the rival class that is nearest to first order, or with `ascent` follows the gradient of the loss.
+    Of the `steps`, some walk to the boundary and the rest slide along it; `probes` then look for the crossing. The
+    walk heads for the rival class that is nearest to first order, or with `ascent` follows the gradient of the loss.
     The length is infinite where the prediction never changed. The options are tensors, so that one trace serves all.
     """
 
@@ -71,7 +71,7 @@ def search(
         return (deltas, length, slope, _length(slope), _dot(slope, deltas), gap), best
 
     zero = ops.zeros_like(first_gap)
-    start = (zeros, zero, slope, first_gap / nearest, zero, first_gap), ([*zeros, zero], zero + np.inf)
+    start = (zeros, zero, slope, first_gap / nearest, zero, first_gap), ([*zeros, zero + 1], zero + np.inf)
     (_, last, _, steepness, along, _), ((*deltas, reach), _) = ops.fori_loop(0, steps, step, start)
     multiple = _crossing(f, x, y, deltas, ops.minimum(reach, 2), clean, probes)
     multiple = ops.where(reach < 1, ops.minimum(multiple, 1.0), multiple)  # a step has seen 1 to cross

@@ -7,7 +7,7 @@ from pgdl import Array, Samples
 from pgdl_measures.geometry import distances
 from pgdl_measures.parameters import Count
 
-_FEATURE_BYTES = 2**27  # held at once, unless one class has more
+_FEATURE_BYTES = 2**27  # for the classes of one pass, unless a single class has more
 
 
 @pgdl.measure

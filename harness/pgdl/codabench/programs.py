@@ -9,7 +9,7 @@ from pgdl.formats.documents import children
 from pgdl.formats.predictions import SUFFIX, write_predictions
 from pgdl.progress import note
 from pgdl.report.page import render_page
-from pgdl.running.entries import KIT_FILE, path_entry
+from pgdl.running.entries import is_kit_folder, path_entry
 from pgdl.running.options import Options
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
@@ -29,7 +29,7 @@ def ingest(input_data: Path, submission: Path, output: Path, time_limit: float) 
         forged.unlink()
     tasks = find_tasks(input_data)
     scripts = [path for path in children(submission) if path.suffix == ".py" and path.name != "__init__.py"]
-    lone_file = len(scripts) == 1 and not (submission / KIT_FILE).exists()
+    lone_file = len(scripts) == 1 and not is_kit_folder(submission)
     with Runner(Options(time_limit=time_limit, cache=False), tasks, competition=True) as runner:
         results = runner.run(tasks, [path_entry(scripts[0] if lone_file else submission, runner.scratch)])
     for task in tasks:
@@ -52,7 +52,7 @@ def score(reference: Path, predictions: Path, output: Path) -> None:
             found = [Result(ENTRY, task, model, "missing", reason=str(error)) for model in scorer.reference.models]
         results += found
     rows, overall = judge(results)
-    by_task = {column_key(number): 0.0 if row["partial"] else row["cmi"] for number, row in enumerate(rows)}
+    by_task = {column_key(number): row["counted"] for number, row in enumerate(rows)}
     (output / "scores.json").write_text(json.dumps({"score": overall[0]["score"]} | by_task))
     # Participants read this page, so it gets no gap and no hyperparameter: only what `rows` says of their entry.
     public: list[Row] = [row | {"tau_by_hyperparameter": {}, "values": {}} for row in rows]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -13,8 +13,8 @@ from pgdl.errors import InputError
 
 
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[Any]:
-    """The file, once it is known to refer to no other file."""
+def open_hdf5(path: Path, member: IO[bytes] | None = None) -> Iterator[Any]:
+    """The file, or that member of the archive, once it is known to refer to no other file."""
 
     def outside(name: str, link: Any) -> str | None:
         if not isinstance(link, h5py.HardLink):
@@ -23,7 +23,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
         return name if isinstance(item, h5py.Dataset) and (item.external or item.is_virtual) else None
 
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(member or path, "r", locking=False) as file:
             if name := file.visititems_links(outside):
                 raise InputError(f"{path}: {name!r} is a link, which is never followed. Save the weights in it.")
             yield file
@@ -39,14 +39,17 @@ def read_weights(path: Path, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     with open_hdf5(path) as file:
         root = file["model_weights"] if "layer_names" not in file.attrs and "model_weights" in file else file
         groups = [root[name] for name in _names(root, "layer_names")]
-        arrays = [group[name] for group in groups for name in _names(group, "weight_names")]
-        fix = "Use the weights that were saved with this model's config."
-        if len(arrays) != len(shapes):
-            raise InputError(f"{path}: has {len(arrays)} weight arrays, and the config needs {len(shapes)}. {fix}")
-        for array, shape in zip(arrays, shapes, strict=True):
-            if array.shape != shape:
-                raise InputError(f"{path}: {array.name} has shape {array.shape}; the config needs {shape}. {fix}")
-        return [np.asarray(array[()], np.float32) for array in arrays]
+        return read_arrays(path, [group[name] for group in groups for name in _names(group, "weight_names")], shapes)
+
+
+def read_arrays(path: Path, arrays: Sequence[h5py.Dataset], shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    fix = "Use the weights that were saved with this model's config."
+    if len(arrays) != len(shapes):
+        raise InputError(f"{path}: has {len(arrays)} weight arrays, and the config needs {len(shapes)}. {fix}")
+    for array, shape in zip(arrays, shapes, strict=True):
+        if array.shape != shape:
+            raise InputError(f"{path}: {array.name} has shape {array.shape}; the config needs {shape}. {fix}")
+    return [np.asarray(array[()], np.float32) for array in arrays]
 
 
 def write_weights(path: Path, layers: Sequence[Sequence[Array]]) -> None:

@@ -29,12 +29,12 @@ _SHORTCUTS = NAME == "tensorflow" and not tf.config.list_physical_devices("GPU")
 
 
 def start_sooner() -> None:
-    """For a process of our own. Weights are arguments, so folding constants delays each first call for nothing."""
+    """For a worker. A program's weights are arguments, so folding constants delays its first call for nothing."""
     if NAME == "tensorflow":
         tf.config.optimizer.set_experimental_options({"constant_folding": False})
 
 
-def compiled(function: Callable[..., Any], batched: Sequence[Tensor], shared: Any, *, brief: bool) -> Any:
+def compiled(function: Callable[..., Any], batched: Sequence[Tensor], shared: Any, *, brief: bool = False) -> Any:
     """`function(batched, shared)`, for arguments like these. The length of a batched array may vary.
 
     `brief` says that it has so little to do that a quick trace matters more than a quick run.

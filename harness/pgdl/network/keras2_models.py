@@ -1,14 +1,19 @@
-"""Keras 2's `.h5` models. Keras 3's own reader refuses nested models, operators and mixed precision."""
+"""Keras 2's saved models. Keras 3's own readers refuse nested models, operators and mixed precision."""
 
+import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import keras
 from keras import ops
 
-from pgdl.formats.weights import read_weights
+from pgdl.errors import InputError
+from pgdl.formats.weights import open_hdf5, read_arrays, read_weights
 from pgdl.network.keras2 import Builder, assign
 
+_MODELS = ("Sequential", "Functional", "Model")
 # What `a + b` or `tf.nn.relu(a)` became in a graph.
 _OPERATORS = {
     "__operators__.add": lambda x, y: x + y,
@@ -26,7 +31,7 @@ _OPERATORS = {
 }
 
 
-def read_keras2_model(config: dict[str, Any], path: Path) -> keras.Model:
+def read_keras2_h5(config: dict[str, Any], path: Path) -> keras.Model:
     model, parts = _Reader().model(config)
     # Each top-level layer is stored with its trainable weights first, those of a nested model's layers included.
     variables = [
@@ -40,6 +45,37 @@ def read_keras2_model(config: dict[str, Any], path: Path) -> keras.Model:
         [layer for part in parts for layer in part], variables, read_weights(path, [tuple(v.shape) for v in variables])
     )
     return model
+
+
+def read_keras2_archive(config: dict[str, Any], path: Path, weights: IO[bytes]) -> keras.Model:
+    """A `.keras` file of Keras 2.15, with its member of weights."""
+    model, parts = _Reader().model(config)
+    layers = [layer for part in parts for layer in part]
+    places = [
+        f"{place}/vars/{number}"
+        for place, layer in zip(_places(config), layers, strict=True)
+        for number in range(len(layer.weights))
+    ]
+    variables = [variable for layer in layers for variable in layer.weights]
+    with open_hdf5(path, weights) as file:
+        if not all(place in file for place in places):
+            raise InputError(f"{path}: its weights are not where Keras 2.15 usually puts them. Save it as an .h5 file.")
+        assign(layers, variables, read_arrays(path, [file[p] for p in places], [tuple(v.shape) for v in variables]))
+    return model
+
+
+def _places(model: dict[str, Any], parent: str = "") -> Iterator[str]:
+    """Each plain layer's group, which is named for its class and numbered among those of that class."""
+    seen = Counter[str]()
+    for entry in model["config"]["layers"]:
+        kind = entry["class_name"]
+        name = re.sub("(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", kind).lower()
+        place = f"{parent}/layers/{name}" + (f"_{seen[kind]}" if seen[kind] else "")
+        seen[kind] += 1
+        if kind in _MODELS:
+            yield from _places(entry, place)
+        elif kind not in ("InputLayer", "TFOpLambda"):
+            yield place
 
 
 class _Reader(Builder):
@@ -63,7 +99,7 @@ class _Reader(Builder):
         return keras.Sequential([start, *layers]), parts
 
     def _part(self, entry: dict[str, Any], inputs: Any) -> tuple[Any, list[Any]]:
-        if entry["class_name"] in ("Sequential", "Functional", "Model"):
+        if entry["class_name"] in _MODELS:
             model, parts = self.model(entry, inputs)
             return model, [layer for part in parts for layer in part]
         layer = self.layer(entry["class_name"], {key: _items(value) for key, value in entry["config"].items()})
@@ -117,11 +153,11 @@ class _Reader(Builder):
 
 def _own_calls(entry: dict[str, Any]) -> int:
     """A nested model counts its own construction as its first call."""
-    return int(entry["class_name"] in ("Sequential", "Functional", "Model"))
+    return int(entry["class_name"] in _MODELS)
 
 
 def _items(value: Any) -> Any:
     """Keras 2 wraps tuples and shapes in an object."""
     if isinstance(value, dict) and value.get("class_name") in ("__tuple__", "TensorShape"):
-        value = value["items"]
+        value = value["items" if "items" in value else "config"]
     return [_items(item) for item in value] if isinstance(value, list) else value

@@ -1,5 +1,6 @@
 """Whole saved models: `.keras` and `.h5` files. No code in them is run."""
 
+import io
 import json
 import zipfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from pgdl.errors import InputError
 from pgdl.formats.archives import check_expansion
 from pgdl.formats.weights import open_hdf5
 from pgdl.network.keras2 import MAX_NUMBERS, REFUSED_LAYERS, first_lines, kernel_numbers
-from pgdl.network.keras2_models import read_keras2_model
+from pgdl.network.keras2_models import read_keras2_archive, read_keras2_h5
 
 
 def read_saved_model(path: Path) -> keras.Model:
@@ -20,6 +21,8 @@ def read_saved_model(path: Path) -> keras.Model:
             with zipfile.ZipFile(path) as archive:
                 check_expansion(archive.infolist(), path)
                 config = json.loads(archive.read("config.json"))
+                if json.loads(archive.read("metadata.json"))["keras_version"].startswith("2."):
+                    return read_keras2_archive(config, path, io.BytesIO(archive.read("model.weights.h5")))
         else:
             with open_hdf5(path) as file:
                 text, version = file.attrs.get("model_config"), file.attrs.get("keras_version", "2")
@@ -27,7 +30,7 @@ def read_saved_model(path: Path) -> keras.Model:
                 raise ValueError("it holds weights, and no architecture")
             config = json.loads(text)
             if version[:1] in ("2", b"2"):
-                return read_keras2_model(config, path)
+                return read_keras2_h5(config, path)
         _refuse_code(config)
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except InputError:

@@ -84,7 +84,7 @@ def write_results(folder: Path, results: Sequence[Result]) -> None:
 
 def write_kit_scores_for(folder: Path, rows: Sequence[dict[str, Any]], seconds: float) -> None:
     for measure, home in _homes(folder, (row["measure"] for row in rows)).items():
-        scores = {row["task"]: 0.0 if row["partial"] else row["cmi"] for row in rows if row["measure"] == measure}
+        scores = {row["task"]: row["counted"] for row in rows if row["measure"] == measure}
         write_kit_scores(home, scores, seconds)
 
 

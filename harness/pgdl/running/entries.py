@@ -75,20 +75,28 @@ def resolve(specs: Specs, scratch: Path, inspect: Callable[[Entry], list[dict[st
     return entries
 
 
+def is_kit_folder(folder: Path) -> bool:
+    return (folder / KIT_FILE).is_file()
+
+
+def submission_folder(path: Path, scratch: Path, suits: Callable[[Path], bool] = is_kit_folder) -> Path:
+    """The folder, or the zip unpacked; then down through lone subfolders, until one `suits`."""
+    folder = path
+    if path.is_file():
+        extract_submission(path, folder := Path(tempfile.mkdtemp(dir=scratch, prefix="zip-")))
+    while not suits(folder) and len(inner := [p for p in children(folder) if p.is_dir() and not p.is_symlink()]) == 1:
+        folder = inner[0]
+    return folder
+
+
 def path_entry(path: Path, scratch: Path) -> Entry:
     """A `.py` file, or a kit submission's folder or zip, of which nothing is imported."""
     label, path = Path(os.path.abspath(path)).name, path.resolve()  # noqa: PTH100 (a link keeps its own name)
     if path.is_file() and path.suffix == ".py":
         # The same text beside other helpers is another measure.
         return Entry(label, "file", str(path), digests.of_value([path.parent, digests.of_file(path)]))
-    folder = path
-    if path.is_file():
-        folder = Path(tempfile.mkdtemp(dir=scratch, prefix="zip-"))
-        extract_submission(path, folder)
-    while not (folder / KIT_FILE).is_file():
-        if len(inner := [child for child in children(folder) if child.is_dir() and not child.is_symlink()]) != 1:
-            raise InputError(f"{path}: has no {KIT_FILE}. Give a .py file, or a folder or zip with that file in it.")
-        folder = inner[0]
+    if not is_kit_folder(folder := submission_folder(path, scratch)):
+        raise InputError(f"{path}: has no {KIT_FILE}. Give a .py file, or a folder or zip with that file in it.")
     return Entry(label, "kit", str(folder), digests.of_files(digests.files_below(folder)))
 
 

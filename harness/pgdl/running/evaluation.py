@@ -70,6 +70,10 @@ class _Session:
 
             self.function = kit.load_submission(path, importing.import_file)
         else:
+            from pgdl.network.backend import start_sooner
+
+            if not request.debug:
+                start_sooner()
             self.function = importing.load_measure(request.entry)
 
     def evaluate(self, request: Request) -> Any:

@@ -46,8 +46,8 @@ def evaluate(worker: Worker, request: Request, limits: Limits) -> tuple[Step, Ou
     printed = ""
     steps: list[Step] = ["import", "evaluate"] if worker.holding == opened else ["open", "import", "evaluate"]
     # Once a confined entry has been imported, every step runs in a process that it controls.
-    spent = 0.0 if limits.confinement and worker.holding and worker.holding[1] == request.data else None
-    worker.holding = None
+    spent = 0.0 if limits.confinement and worker.imported_beside == request.data else None
+    worker.holding = worker.imported_beside = None
     for step in steps:
         outcome = run_step(worker, step, request, limits, spent)
         if spent is not None:
@@ -57,6 +57,8 @@ def evaluate(worker: Worker, request: Request, limits: Limits) -> tuple[Step, Ou
             break
     if outcome.status in ("crashed", "out-of-memory", "timeout"):
         worker.close()
-    elif step != "open" or spent is not None:
-        worker.holding = opened if step != "open" else ("", request.data)
+    elif step != "open":
+        worker.holding, worker.imported_beside = opened, request.data
+    elif spent is not None:
+        worker.imported_beside = request.data
     return step, replace(outcome, output=printed, seconds=spent or outcome.seconds)

@@ -64,7 +64,9 @@ class Worker:
 
     def __init__(self, share: Share, stopped: Callable[[], bool]) -> None:
         self.share, self._stopped = share, stopped
-        self.holding: tuple[str, str] | None = None  # for the caller: the model and the data that it has open
+        # For the caller: the model and the data that it has open, and the data beside which it has imported code.
+        self.holding: tuple[str, str] | None = None
+        self.imported_beside: str | None = None
         self._owner: str | None = None
         self._settled_memory: int | None = None
         self._pool: Any = None
@@ -132,7 +134,7 @@ class Worker:
             self._watchdog.kill()
             self._watchdog.communicate()
             self._log.close()
-        self._pool = self.holding = self._settled_memory = None
+        self._pool = self.holding = self.imported_beside = self._settled_memory = None
 
     def _start(self) -> None:
         import loky

@@ -47,7 +47,7 @@ class Runner:
     def __init__(
         self,
         options: Options,
-        tasks: Sequence[Task],
+        tasks: Sequence[Task] = (),
         *,
         competition: bool = False,
         strict: bool = False,
@@ -59,7 +59,7 @@ class Runner:
         self._strict = strict
         self.limits = Limits(options.time_limit, options.memory_limit, confinement)
         self._cache = Cache(enabled=options.cache and not options.debug)
-        self._models = [path for task in tasks for path in task.models.values()]
+        self._models = _models_of(tasks)  # they decide how many workers start
         self._decoded: dict[tuple[Source, bool], Path] = {}
         self._digest = functools.cache(lambda *files: digests.of_files(files, self._cache.file_digest))
         self._lost_tasks: set[tuple[str, str]] = set()
@@ -85,6 +85,7 @@ class Runner:
 
     def run(self, tasks: Sequence[Task], entries: Sequence[Entry], seed: int | None = None) -> list[Result]:
         """A result for each entry, task and model, in that order."""
+        self._models = self._models or _models_of(tasks)
         common = {"seed": self.options.seed if seed is None else seed, "harness": digests.of_package("pgdl")}
         plan = [work for entry in entries for task in tasks for work in self._plan(entry, task, common)]
         results = {work: self._result(work, found, cached=True) for work in plan if (found := self._lookup(work))}
@@ -231,6 +232,10 @@ class Runner:
         return Result(
             work.entry.label, work.task.name, work.model, *found, cached, work.entry.unlabelled, work.provenance
         )
+
+
+def _models_of(tasks: Sequence[Task]) -> list[Path]:
+    return [path for task in tasks for path in task.models.values()]
 
 
 def _last_change(model: Path) -> int:

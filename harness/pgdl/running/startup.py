@@ -33,10 +33,6 @@ def start_keras(backend: str = "", *, hurry: bool = True) -> None:
         import keras
 
         keras.ops.zeros(())  # the first tensor looks for devices, and reports those that it does not find
-    if hurry:
-        from pgdl.network.backend import start_sooner
-
-        start_sooner()
 
 
 @contextlib.contextmanager

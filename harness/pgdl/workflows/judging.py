@@ -89,6 +89,7 @@ class Judge:
             "models": score.models,
             "missing": score.missing,
             "partial": score.partial,
+            "counted": score.counted,
             "outside_rule": any(result.outside_rule for result in every),
             "seconds": sum(result.seconds for result in every),
             "values": values,

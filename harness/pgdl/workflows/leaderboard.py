@@ -1,7 +1,6 @@
 """`pgdl.leaderboard`: every entry in a folder on every task."""
 
 import importlib.util
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +9,13 @@ from typing import Any, Unpack
 import pandas as pd
 
 from pgdl.errors import InputError
-from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import children
 from pgdl.formats.locations import BUNDLED
 from pgdl.formats.predictions import SUFFIX
 from pgdl.progress import note
 from pgdl.report import files
 from pgdl.running.cache import cache_folder
-from pgdl.running.entries import KIT_FILE, Entry, path_entry
+from pgdl.running.entries import Entry, is_kit_folder, path_entry, submission_folder
 from pgdl.running.options import Options, Running
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
@@ -46,13 +44,10 @@ def leaderboard(
     paths = _submissions(Path(submissions), folder)
     folders = task_folders(tasks, reference_suffices=True)
     judge = Judge(folders, metric, target, options.seed, permutations)
-    has_code = any(not _ready_files(path) for path in paths)
-    opened = find_tasks(tasks) if has_code else []
-    judge.require_entries(opened)
     confinement = None if trust else _confinement([*folders.values()], [Path(submissions), *filter(None, [folder])])
     results: list[Result] = []
     entries: list[Entry] = []
-    with Runner(options, opened, competition=True, confinement=confinement) as runner:
+    with Runner(options, competition=True, confinement=confinement) as runner:
         kinds = {}
         for path in paths:
             try:
@@ -61,6 +56,8 @@ def leaderboard(
                 kinds[path.name] = "unreadable"
                 for task, scorer in judge.scorers.items():
                     results += [Result(path.name, task, m, "error", reason=str(error)) for m in scorer.reference.models]
+        opened = find_tasks(tasks) if entries else []
+        judge.require_entries(opened)
         if entries and not trust and not options.scheduler:
             require_sandbox()
         results += runner.run(opened, entries)
@@ -73,7 +70,7 @@ def leaderboard(
 
 
 def _submissions(folder: Path, out: Path | None) -> list[Path]:
-    if not folder.is_dir() or (folder / KIT_FILE).exists():
+    if not folder.is_dir() or is_kit_folder(folder):
         raise InputError(f"{folder}: is not a folder of entries. Give the folder that holds them.")
     paths = [path for path in children(folder) if path.is_dir() or path.suffix.lower() in (".py", ".zip", SUFFIX)]
     paths = [path for path in paths if not (out and out.resolve().is_relative_to(path.resolve()))]
@@ -85,7 +82,7 @@ def _submissions(folder: Path, out: Path | None) -> list[Path]:
 
 
 def _ready_files(path: Path) -> list[Path]:
-    if (path / KIT_FILE).exists():
+    if is_kit_folder(path):
         return []
     return [file for file in children(path) or [path] if file.suffix == SUFFIX and not file.is_symlink()]
 
@@ -93,10 +90,8 @@ def _ready_files(path: Path) -> list[Path]:
 def _admit(path: Path, scratch: Path, judge: Judge, entries: list[Entry], results: list[Result]) -> str:
     """Add the submission to `entries` if it is code, or its values to `results`; returns its kind."""
     contents = path
-    if path.suffix.lower() == ".zip" and path.is_file():
-        contents = Path(tempfile.mkdtemp(dir=scratch, prefix="zip-"))
-        extract_submission(path, contents)
-        contents = inner[0] if len(inner := children(contents)) == 1 and inner[0].is_dir() else contents
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        contents = submission_folder(path, scratch, lambda folder: is_kit_folder(folder) or bool(_ready_files(folder)))
     if not (ready := _ready_files(contents)):
         try:
             entry = path_entry(contents, scratch)
@@ -150,7 +145,7 @@ def _standings(judge: Judge, scores: list[Row], kinds: dict[str, str]) -> list[R
             "outside_rule": any(row["outside_rule"] for row in own),
             "seconds": sum(row["seconds"] for row in own),
             "chance": None if lost else sum(row["chance"] or 0 for row in own) / len(own),
-            "tasks": {row["task"]: 0.0 if row["partial"] else row["cmi"] for row in own},
+            "tasks": {row["task"]: row["counted"] for row in own},
             "failures": failures,
         })  # fmt: skip
     return standings

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +12,7 @@ import pandas as pd
 
 from pgdl.errors import InputError, Undefined, Unsupported
 from pgdl.formats.datasets import Source, as_float, find_source, is_raw_pixels
-from pgdl.formats.documents import children
-from pgdl.formats.locations import locate
-from pgdl.formats.models import INITIAL_WEIGHTS, SAVED_SUFFIXES, is_model_folder
+from pgdl.formats.models import find_models
 from pgdl.formats.reference import load_reference
 from pgdl.progress import note, progress
 from pgdl.report import files
@@ -50,7 +47,7 @@ def rank(
     Values are those of the given seed; `repeats` seeds in all show which neighbours are tied.
     """
     options, folder = Options(**running), files.prepare(out)
-    paths = _find_models([models] if isinstance(models, str | Path) else list(models))
+    paths = find_models([models] if isinstance(models, str | Path) else list(models))
     homes = {path.absolute().parent for path in paths.values()}
     home = homes.pop() if len(homes) == 1 else None
     if train is None and not (home and (home / "dataset_1").is_dir()):
@@ -86,30 +83,6 @@ def rank(
         charts = {"ranking": rows, "measures": attributes["measures"], "test_accuracy": truth}
         files.write_report(folder, "ranking", frame, charts)
     return frame
-
-
-def _find_models(locations: list[str | Path]) -> dict[str, Path]:
-    """By name: the file's or folder's own, or its path where two share one."""
-
-    def below(path: Path, depth: int) -> list[Path]:
-        if not path.is_dir():
-            return [path] if path.suffix.lower() in SAVED_SUFFIXES and path.name != INITIAL_WEIGHTS else []
-        if is_model_folder(path) or [child.name for child in children(path)] == ["model.keras"]:
-            return [path]
-        inner = [child for child in children(path) if depth and child.name not in ("dataset_1", "reference_data")]
-        return [model for child in inner for model in below(child, depth - 1)]
-
-    found: dict[Path, Path] = {}
-    for path in map(locate, locations):
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder. Give model folders, or .keras or .h5 files.")
-        if not (models := below(path, 3) if path.is_dir() else [path]):
-            raise InputError(f"{path}: holds no model. Give PGDL model folders, or .keras or .h5 files.")
-        found |= {model.resolve(): model for model in models}
-    if not found:
-        raise InputError("no model was given.")
-    uses = Counter(path.absolute().name for path in found.values())
-    return {path.absolute().name if uses[path.absolute().name] == 1 else str(path): path for path in found.values()}
 
 
 def _read_once(source: Source) -> Source:

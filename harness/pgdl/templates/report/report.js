@@ -40,13 +40,12 @@ function makeSortable(table) {
 function drawScores() {
   const tasks = Object.keys(data.tasks);
   const find = (measure, task) => data.scores.find((row) => row.measure === measure && row.task === task);
-  const counted = (row) => (row.partial ? null : row.cmi);
-  const total = (measure) => tasks.reduce((sum, task) => sum + counted(find(measure, task)), 0);
+  const total = (measure) => tasks.reduce((sum, task) => sum + find(measure, task).counted, 0);
   const measures = distinct(data.scores.map((row) => row.measure)).sort((a, b) => total(b) - total(a));
   const cells = measures.map((measure) => tasks.map((task) => find(measure, task)));
   element("heat-map").style.maxWidth = `${460 + 110 * tasks.length}px`;
   draw("heat-map", [{
-    type: "heatmap", z: cells.map((rows) => rows.map((row) => counted(row) ?? 0)), zmin: 0, xgap: 2, ygap: 2,
+    type: "heatmap", z: cells.map((rows) => rows.map((row) => row.counted)), zmin: 0, xgap: 2, ygap: 2,
     colorscale: [[0, "#f3f6fa"], [1, BLUE]], showscale: false, texttemplate: "%{text}", hoverinfo: "none", textfont: { size: 12 },
     text: cells.map((rows) => rows.map((row) => (row.partial ? "partial" : row.cmi.toFixed(1)))),
   }], {
