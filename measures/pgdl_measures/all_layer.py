@@ -20,7 +20,8 @@ def all_layer_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples | N
 
     Layer j's output gains delta_j times the length of its input, and m^2 = sum |delta_j|^2. A search of `steps`
     heads for the nearest rival class. Where it finds the network far from linear, one of six times as many follows
-    gradient ascent on the loss, and then shortens what that found. A longer one still takes what has not changed.
+    gradient ascent on the loss, and then shortens what that found. An example whose prediction has still not changed
+    gets a third, and is never dropped.
 
     A few small margins make most of the mean. So by default, of 1,500 examples, the 100 with the least output margin
     are solved, and 100 evenly spaced others stand for the rest. With `samples`, every example is solved.

@@ -29,9 +29,7 @@ class Program:
     weights: list[list[Tensor]]
 
     def once(self, shared: list[Tensor]) -> Any:
-        return tree.map_structure(
-            ops.convert_to_numpy, self._compiled([], shared, brief=False)([], (self.weights, shared))
-        )
+        return tree.map_structure(ops.convert_to_numpy, self._compiled([], shared)([], (self.weights, shared)))
 
     def in_batches(self, batched: Sequence[Any], shared: list[Tensor], most: int) -> Iterator[tuple[slice, Any]]:
         """Each batch's rows, and its outputs as arrays."""
@@ -45,7 +43,7 @@ class Program:
             outputs = compiled(rows, (self.weights, shared))
             yield slice(start, start + size), tree.map_structure(ops.convert_to_numpy, outputs)
 
-    def _compiled(self, rows: list[Tensor], shared: list[Tensor], *, brief: bool) -> Any:
+    def _compiled(self, rows: list[Tensor], shared: list[Tensor], *, brief: bool = False) -> Any:
         function, fixed, graph = self.function, self.fixed, self.graph  # the trace must not keep the weights alive
 
         def traced(rows: list[Tensor], rest: Any) -> Any:
