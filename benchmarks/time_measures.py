@@ -49,8 +49,7 @@ def task_of(shape, work):
 
 
 def flops(task):
-    nets = map(task.load_network, task.models)
-    return np.mean([sum(2 * k.kernel.size * k.output.size / len(k.bias) for k in net.layers) for net in nets])
+    return 2 * np.mean([task.load_network(model)._graph.products for model in task.models])
 
 
 def time_measure(task, spec):

@@ -16,6 +16,7 @@ from pgdl.tensors import Tensor, backend
 # With fewer channels or tiles, moving them about costs more than the multiplications that are saved.
 _LEAST_CHANNELS = 128
 _LEAST_TILES = 128
+_LEAST_FILLED = 0.7  # the share of the tiles that lies inside the output
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def _suits_winograd(linear: Linear, examples: int | None) -> bool:
         return False
     sides = [side + sum(pad) - 2 for side, pad in zip(linear.input_shape, linear.pads, strict=False)]
     tiles = math.prod(-(-side // winograd.TILE) for side in sides)
-    filled = math.prod(sides) / (tiles * winograd.TILE**2)
+    if math.prod(sides) / (tiles * winograd.TILE**2) <= _LEAST_FILLED:
+        return False
     if examples is None:
-        return filled > 0.7 and (_context.get().differentiating or not _context.get().brief)
-    return filled > 0.7 and examples * tiles >= _LEAST_TILES
+        return _context.get().differentiating or not _context.get().brief
+    return examples * tiles >= _LEAST_TILES
