@@ -7,11 +7,11 @@ import keras
 import numpy as np
 
 import pgdl
-from pgdl.building.families import save_initial_weights
-from pgdl.checks.specimens import clustered_data, fit_last_layer
-from pgdl.formats.shards import write_shards
-from pgdl.formats.weights import write_weights
-from pgdl.network.sequential import read_sequential
+from pgdl.data.shards import write_shards
+from pgdl.importers.sequential import read_sequential
+from pgdl.importers.weights import write_weights
+from pgdl.tasks.building.families import save_initial_weights
+from pgdl.tasks.specimens import clustered_data, fit_last_layer
 
 
 def layer(name, **arguments):

@@ -7,10 +7,10 @@ import numpy as np
 
 import pgdl
 from pgdl import toolkit
-from pgdl.building.recipe import read_recipe
-from pgdl.formats.reference import load_reference
 from pgdl.scoring.cmi import Scorer
 from pgdl.scoring.correlations import kendall_tau
+from pgdl.tasks.building.recipe import read_recipe
+from pgdl.tasks.reference import load_reference
 
 RECIPES = Path(__file__).parents[1] / "tasks"
 HELD_OUT, SPLITS = 3000, 50

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import pgdl
-from pgdl.formats.shards import write_shards
+from pgdl.data.shards import write_shards
 from timing import heading, show, watched
 
 ROOT = Path(__file__).parents[1]

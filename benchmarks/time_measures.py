@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import pgdl
-from pgdl.plugins import catalogue
+from pgdl.plugins.catalogue import catalogue
 from timing import heading, show, watched
 
 # The sample sizes of the authors' code, and the plain algorithm's work in forward passes of one image.

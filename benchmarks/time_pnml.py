@@ -10,7 +10,7 @@ def pnml(**_):
     import keras
     from keras import layers
 
-    from pgdl.checks.specimens import clustered_data
+    from pgdl.tasks.specimens import clustered_data
     from pgdl_measures import pnml
 
     def plain_fit(net, data, count, tuning):

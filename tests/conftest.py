@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from helpers import small_task
-from pgdl.running.startup import start_keras
+from pgdl.backends.startup import start_keras
 
 start_keras(hurry=False)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pgdl
-from pgdl.checks.specimens import clustered_data, fit_last_layer
+from pgdl.tasks.specimens import clustered_data, fit_last_layer
 from pgdl_measures import pgdl_measures
 
 DATA = clustered_data((32, 32, 3), 3, 12)

@@ -6,10 +6,10 @@ import pytest
 
 import pgdl
 from helpers import ROOT, reference_of, run, write
-from pgdl.building.build import prepare_arrays
-from pgdl.building.recipe import DataSettings, read_recipe
-from pgdl.building.training import flip_and_crop
-from pgdl.checks.specimens import clustered_data
+from pgdl.tasks.building.build import prepare_arrays
+from pgdl.tasks.building.recipe import DataSettings, read_recipe
+from pgdl.tasks.building.training import flip_and_crop
+from pgdl.tasks.specimens import clustered_data
 
 RECIPE = """
 [data]

@@ -6,7 +6,7 @@ import pytest
 
 import pgdl
 from helpers import MODELS, imports_tensorflow, measure_file, run, run_json, small_task, write
-from pgdl.formats.shards import write_shards
+from pgdl.data.shards import write_shards
 from pgdl.running import cache, digests
 from pgdl.running.results import Outcome
 

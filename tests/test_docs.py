@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from helpers import ROOT, run, write
-from pgdl.building.recipe import read_recipe
+from pgdl.tasks.building.recipe import read_recipe
 from pgdl_measures import pgdl_measures
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -14,15 +14,15 @@ from PIL import Image
 
 import pgdl
 from helpers import MODELS, PGDL, ROOT, edit_json, measure_file, reference_of, run, run_json, write
-from pgdl.building.recipe import read_recipe
+from pgdl.data.shards import read_shards, write_shards
 from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import read_json
-from pgdl.formats.predictions import read_predictions
-from pgdl.formats.reference import read_reference
-from pgdl.formats.shards import read_shards, write_shards
-from pgdl.formats.weights import read_weights, write_weights
-from pgdl.network.sequential import read_sequential
-from pgdl.tasks import find_tasks
+from pgdl.importers.sequential import read_sequential
+from pgdl.importers.weights import read_weights, write_weights
+from pgdl.tasks.building.recipe import read_recipe
+from pgdl.tasks.predictions import read_predictions
+from pgdl.tasks.reference import read_reference
+from pgdl.tasks.task import find_tasks
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.integers(0, 256, (12, 4, 4, 3), np.uint8), np.arange(12) // 4

@@ -9,7 +9,7 @@ from keras import layers
 
 import pgdl
 from helpers import randomized
-from pgdl.checks.specimens import clustered_data, fit_last_layer
+from pgdl.tasks.specimens import clustered_data, fit_last_layer
 from pgdl_measures import pgdl_measures
 
 MEASURES = {measure.name: measure for measure in pgdl_measures()}

@@ -124,7 +124,7 @@ def test_models_that_share_a_trace_keep_their_own_weights_and_constants():
 
 def test_changes_through_the_keras_model_are_followed():
     net, x = pgdl.open_task().load_network("model_0"), RNG.random((3, 28, 28, 1))
-    before, other = net.logits(x), net._for_next_measure()
+    before, other = net.logits(x), __import__("copy").copy(net)
     last = other.model.layers[-1]
     last.set_weights([2 * weights for weights in last.get_weights()])
     np.testing.assert_allclose(other.logits(x), 2 * before, atol=1e-5)

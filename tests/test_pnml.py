@@ -11,7 +11,7 @@ from keras import layers
 
 import pgdl
 from helpers import randomized, run, run_json
-from pgdl.checks.specimens import clustered_data, fit_last_layer
+from pgdl.tasks.specimens import clustered_data, fit_last_layer
 from pgdl_measures import pnml
 from pgdl_measures.pnml import experiments
 from pgdl_measures.pnml.detection import separation

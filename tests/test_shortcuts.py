@@ -9,7 +9,8 @@ from keras import layers
 import pgdl
 from helpers import randomized
 from pgdl import ops
-from pgdl.network import programs, winograd
+from pgdl.backends import winograd
+from pgdl.network import programs
 
 
 @pytest.mark.parametrize("seed", range(12))

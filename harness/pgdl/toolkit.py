@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pgdl.arrays import Array
+from pgdl.backends.startup import start_keras
 from pgdl.cli.options import format_option
 from pgdl.cli.output import show
-from pgdl.data import Array, Data
+from pgdl.data.examples import Data
+from pgdl.data.sources import as_float, find_source, is_raw_pixels
 from pgdl.errors import InputError
-from pgdl.formats.datasets import as_float, find_source, is_raw_pixels
+from pgdl.network.fitting import conform, conform_inputs
 from pgdl.network.network import Network
 from pgdl.progress import note, progress
 from pgdl.report import tables
-from pgdl.running.startup import start_keras
 from pgdl.workflows.fitness import Scaling, assess
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Trained",
+    "conform",
     "format_option",
     "note",
     "open_trained",
@@ -49,7 +52,7 @@ class Trained:
             raise InputError(f"{location}: {error}") from None
 
     def prepare(self, x: Array) -> Array:
-        return self.network.conform_inputs(self._scaling(as_float(x)))
+        return conform_inputs(self.network, self._scaling(as_float(x)))
 
 
 def read_inputs(location: str | Path) -> Array:
@@ -61,14 +64,14 @@ def open_trained(model: str | Path | Network, train: str | Path, *, seed: int = 
     """Eight-bit pixels get the scale that the model fits. A model that does not fit the data is noted."""
     x, y = find_source(train).examples()
     start_keras(hurry=False)
-    from pgdl.network.loading import load_network
+    from pgdl.importers.loading import load_network
 
     network = model if isinstance(model, Network) else load_network(model, input_shape=x.shape[1:])
-    network.conform(data := Data(as_float(x), y, seed))
+    conform(network, data := Data(as_float(x), y, seed))
     fitness = assess(network, data, raw_pixels=is_raw_pixels(x))
     if fitness.fault:
         note(f"{model} has a training accuracy of {fitness.accuracy:.1%}; {fitness.fault}.")
-    return Trained(network, network.conform(Data(fitness.scaling(data.x), y, seed)), fitness.scaling)
+    return Trained(network, conform(network, Data(fitness.scaling(data.x), y, seed)), fitness.scaling)
 
 
 def show_frame(key: str, frame: "pd.DataFrame", style: str, notes: Sequence[str] = ()) -> None:

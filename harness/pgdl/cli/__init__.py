@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from pgdl import plugins
 from pgdl.cli import competition, measures, scoring, tasks
 from pgdl.errors import InputError
+from pgdl.plugins import catalogue as plugins
 from pgdl.progress import printable
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 import pgdl
-from pgdl import plugins
 from pgdl.cli.options import format_option, running_options
 from pgdl.cli.output import finish, print_table, show
+from pgdl.plugins import catalogue as plugins
 from pgdl.progress import printable
 from pgdl.report import tables
 
@@ -56,7 +56,7 @@ def show_measure(name: str, style: str) -> None:
 @click.option("--out", type=click.Path(path_type=Path), default=".", metavar="DIR", help="Where to make its folder.")
 def new(name: str, out: Path) -> None:
     """Write an installable plugin package, with a test."""
-    from pgdl.scaffold import new_plugin
+    from pgdl.plugins.scaffold import new_plugin
 
     folder = new_plugin(name, out)
     click.echo(f"Wrote {folder}. Its README.md has the commands that install, test and score it.")

@@ -1,1 +1,1 @@
-"""Readers and writers of the files that users bring. Nothing here imports Keras."""
+"""What all readers of files share: documents, archives and paths."""

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pgdl.backends.tensors import Tensor, ops
 from pgdl.network.graph import Graph, Step
-from pgdl.tensors import Tensor, ops
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pgdl.backends.tensors import Tensor, backend, ops
 from pgdl.network.copies import run_copies
 from pgdl.network.graph import Graph, Site
-from pgdl.tensors import Tensor, backend, ops
 
 Edit = Callable[[Site, Tensor, "Trace"], Tensor]
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from pgdl.backends.tensors import Tensor, ops
 from pgdl.errors import Unsupported
 from pgdl.network.linear import Linear, Stored
-from pgdl.tensors import Tensor, ops
 
 Kind = Literal["input", "layer", "activation", "pooling", "affine", "normalization", "other", "unknown"]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgdl.data import Array
-from pgdl.tensors import Tensor, backend, ops
+from pgdl.arrays import Array
+from pgdl.backends.tensors import Tensor, backend, ops
 
 Pads = tuple[tuple[int, int], ...]
 

@@ -3,24 +3,37 @@
 import copy
 import functools
 import hashlib
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from pgdl.data import Array, Data
+from pgdl.arrays import Array
+from pgdl.backends.tensors import KerasModel, tree
+from pgdl.data.examples import Data
 from pgdl.errors import InputError, Undefined, Unsupported
 from pgdl.network import operators, programs
 from pgdl.network.forward import Forward
 from pgdl.network.graph import Graph, Site
 from pgdl.network.operators import Layer
 from pgdl.network.programs import Program, to_tensors
-from pgdl.tensors import KerasModel, tree
 
 T = TypeVar("T")
 _REMEMBERED = 16
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[int, ...]
+    tokens: bool  # whether the model looks its values up, as ids
+
+
+@dataclass(frozen=True)
+class Origin:
+    model: Callable[[], Any]  # a fresh model of its own framework, as it was saved
+    initial_weights: Callable[[], list[Array]] | None
 
 
 class Network:
@@ -38,7 +51,7 @@ class Network:
         input_shape: Sequence[int] | None = None,
         initial_weights: Sequence[Array] | None = None,
     ) -> None:
-        from pgdl.network.rewriting import graph_of
+        from pgdl.importers.rewriting import graph_of
 
         graph = graph_of(model, _input_shape(model, input_shape))
         self._begin(graph, model.get_weights(), lambda: model, initial_weights and (lambda: initial_weights))
@@ -71,6 +84,14 @@ class Network:
         if self._model is None:
             self._model = self._make_model()
         return self._model
+
+    @property
+    def origin(self) -> "Origin":
+        return Origin(self._make_model, self._load_initial or None)
+
+    @property
+    def inputs(self) -> "tuple[Input, ...]":
+        return (Input("input", self.input_shape, False),)
 
     @property
     def sites(self) -> tuple[Site, ...]:
@@ -111,23 +132,6 @@ class Network:
         kernels = [kernel.reshape(shape) for kernel, shape in zip(self._kernels[-layers:], shapes, strict=True)]
         features = functools.partial(self.map, programs.features, sites=tuple(frontier), averaged=averaged)
         return features, self._derived(graph, kernels, self._biases[-layers:])
-
-    def conform(self, data: Data) -> Data:
-        """`data` with the model's input shape, where it differs only in layout; else an error that says how."""
-        if data.y.max() >= self.classes:
-            raise InputError(f"the model has {self.classes} classes, and the data has the label {data.y.max()}.")
-        unlabelled = None if data._unlabelled is None else self.conform_inputs(data._unlabelled)
-        stored_shape = data.stored_shape or data.x.shape[1:]
-        return replace(data, x=self.conform_inputs(data.x), stored_shape=stored_shape, _unlabelled=unlabelled)
-
-    def conform_inputs(self, x: Array) -> Array:
-        wanted, given = self.input_shape, x.shape[1:]
-        sides = [[size for size in shape if size > 1] for shape in (wanted, given)]
-        if sides[0] == sides[1] or (math.prod(wanted) == math.prod(given) and 1 in map(len, sides)):
-            return x.reshape(len(x), *wanted)
-        if sides[0] == [*sides[1], 3] and len(wanted) == 3:  # grey files that were loaded as colour for training
-            return np.broadcast_to(x.reshape(len(x), *wanted[:-1], 1), (len(x), *wanted))
-        raise InputError(f"the model takes inputs of shape {wanted}, and the data has {given}. Use its own data.")
 
     def logits(self, x: Array) -> Array:
         """Undefined if they are not finite, or if the network is dead: the same logits for all of many inputs."""
@@ -204,10 +208,10 @@ class Network:
         most = self.batch_size or programs.batch_size_for(self._graph, passes)
         return Program(program, fixed, self._graph, self._weights()).in_batches(batched, to_tensors(shared), most)
 
-    def _for_next_measure(self) -> "Network":
+    def __copy__(self) -> "Network":
         """Shares what has been computed, and nothing that a measure can change."""
-        network = copy.copy(self)
-        network._tensors = self._weights()
+        network = Network.__new__(Network)
+        vars(network).update(vars(self), _tensors=self._weights())
         return network
 
     def _derived(self, graph: Graph, kernels: Sequence[Array], biases: Sequence[Array]) -> "Network":

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pgdl.data import Array
+from pgdl.arrays import Array
+from pgdl.backends.tensors import Tensor, ops
 from pgdl.network.forward import Forward
 from pgdl.network.graph import Site
 from pgdl.network.linear import Linear
-from pgdl.tensors import Tensor, ops
 
 LANCZOS_STEPS = 64
 

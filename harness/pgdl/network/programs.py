@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pgdl.backends.tensors import Tensor, backend, ops, tree
 from pgdl.errors import Undefined
 from pgdl.network.forward import Forward
 from pgdl.network.graph import Graph, Site
-from pgdl.tensors import Tensor, backend, ops, tree
 
 # The activations of one batch. On a CPU, less spends time on overheads, and more gains nothing.
 BATCH_BYTES = 192 * 2**20

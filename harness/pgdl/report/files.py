@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from pgdl.errors import InputError
-from pgdl.formats.predictions import write_kit_scores, write_predictions
 from pgdl.progress import printable
 from pgdl.running.results import Result
+from pgdl.tasks.predictions import write_kit_scores, write_predictions
 
 FORMAT_VERSION = 1
 _NOT_IN_CSV = ("failures", "provenance")

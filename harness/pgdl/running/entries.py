@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from pgdl import plugins
 from pgdl.errors import InputError
 from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import children
-from pgdl.measures import Measure, measure
+from pgdl.plugins import catalogue as plugins
+from pgdl.plugins.measure import Measure, measure
 from pgdl.running import digests
 
 Spec: TypeAlias = str | Path | Measure | Callable[..., Any]

@@ -1,6 +1,7 @@
 """Inside a worker: the steps of an evaluation, each of which reports its own failure."""
 
 import contextlib
+import copy
 import functools
 import io
 import math
@@ -14,13 +15,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pgdl import sharing
-from pgdl.data import Data
+from pgdl.backends.startup import start_keras
+from pgdl.data.examples import Data
 from pgdl.errors import InputError, Undefined, Unsupported
+from pgdl.network.fitting import conform
+from pgdl.plugins import sharing
 from pgdl.running import digests, importing
 from pgdl.running.entries import Entry
 from pgdl.running.results import Outcome
-from pgdl.running.startup import start_keras
 from pgdl.running.tracking import Reads
 
 OUTPUT_KEPT = 4000
@@ -53,24 +55,24 @@ class _Session:
         return importing.describe_file(request.entry)
 
     def open(self, request: Request) -> None:
-        from pgdl.network.loading import load_network
+        from pgdl.importers.loading import load_network
 
         self.network = None  # one model in memory at a time
         data = load_arrays(request)
         network = load_network(request.model, input_shape=data.x.shape[1:])
         try:
-            network.conform(data)
+            conform(network, data)
         except InputError as error:
             raise InputError(f"{request.model}: {error}") from None
         self.network = network
 
     def load(self, request: Request) -> None:
         if path := importing.kit_file(request.entry):
-            from pgdl import kit
+            from pgdl.plugins import kit
 
             self.function = kit.load_submission(path, importing.import_file)
         else:
-            from pgdl.network.backend import start_sooner
+            from pgdl.backends.backend import start_sooner
 
             if not request.debug:
                 start_sooner()
@@ -82,14 +84,13 @@ class _Session:
         sharing.folder = Path(request.scratch) / f"shared-{request.entry.source}"
         sharing.depends = self.reads.fingerprints
         keras.utils.set_random_seed(request.seed)
-        network, data = self.network._for_next_measure(), load_arrays(request)
+        network, data = copy.copy(self.network), load_arrays(request)
         try:
-            value = self.function(network, network.conform(data))
+            value = self.function(network, conform(network, data))
         finally:
             sharing.folder = None
         if request.strict:
-            network._follow_model()
-            if network._stored is not self.network._stored:
+            if not all(map(np.array_equal, network.model.get_weights(), network.origin.model().get_weights())):
                 raise InputError("it changed the model's weights. Work on a copy, or use net.with_weights.")
             if not all(map(np.array_equal, (data.x, data.y), ((fresh := load_arrays(request)).x, fresh.y))):
                 raise InputError("it changed the data. Work on a copy.")

@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from pgdl.errors import InputError
-from pgdl.measures import Measure, measures_in
-from pgdl.plugins import load_plugin
+from pgdl.plugins.catalogue import load_plugin
+from pgdl.plugins.measure import Measure, measures_in
 from pgdl.running.entries import KIT_FILE, Entry, describe
 
 _offered: dict[tuple[str, str], list[Measure]] = {}

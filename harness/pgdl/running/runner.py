@@ -11,10 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from pgdl import plugins
+from pgdl.data.sources import Source, as_float
 from pgdl.errors import InputError
-from pgdl.formats.datasets import Source, as_float
-from pgdl.formats.models import ModelFiles
+from pgdl.importers.files import ModelFiles
+from pgdl.plugins import catalogue as plugins
 from pgdl.progress import note, progress
 from pgdl.running import digests
 from pgdl.running.cache import Cache, cache_folder
@@ -27,7 +27,7 @@ from pgdl.running.process import Worker
 from pgdl.running.results import Outcome, Result
 from pgdl.running.sandbox import Confinement
 from pgdl.running.scratch import scratch_folder
-from pgdl.tasks import Task
+from pgdl.tasks.task import Task
 
 
 @dataclass(frozen=True, eq=False)

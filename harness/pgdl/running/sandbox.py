@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from pgdl.errors import InputError
-from pgdl.formats.models import ModelFiles
+from pgdl.importers.files import ModelFiles
 from pgdl.running import digests, evaluation
 from pgdl.running.entries import Entry
 from pgdl.running.evaluation import OUTPUT_KEPT, Request, Step

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from pgdl.data import Array
+from pgdl.arrays import Array
 from pgdl.scoring.reference import Reference
 
 Metric = Literal["cmi", "cmi-v1"]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgdl.data import Array
+from pgdl.arrays import Array
 from pgdl.scoring.reference import Reference
 
 MIN_EFFECTIVE_PAIRS = 12

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgdl.data import Array
+from pgdl.arrays import Array
 from pgdl.scoring.correlations import kendall_tau
 from pgdl.scoring.reference import Reference
 

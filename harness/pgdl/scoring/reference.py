@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from pgdl.data import Array
+from pgdl.arrays import Array
 
 Target = Literal["gap", "test-error"]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pgdl.data import Array
+from pgdl.arrays import Array
 from pgdl.scoring.cmi import Metric, Scorer
 from pgdl.scoring.correlations import kendall_tau, robust_sign_error, tau_by_hyperparameter
 from pgdl.scoring.reference import Reference, Target

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from pgdl import plugins
 from pgdl.errors import InputError
+from pgdl.plugins import catalogue as plugins
 
 
 def describe_measures(spec: str) -> list[dict[str, Any]]:

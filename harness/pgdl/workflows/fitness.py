@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgdl.data import Array, Data
+from pgdl.arrays import Array
+from pgdl.data.examples import Data
+from pgdl.data.sources import as_float
 from pgdl.errors import InputError
-from pgdl.formats.datasets import as_float
+from pgdl.network.fitting import conform, conform_inputs
+from pgdl.network.forward import Forward
 from pgdl.network.network import Network
 
 SAMPLES = 5000  # for the training accuracy
@@ -42,7 +45,7 @@ def assess(network: Network, data: Data, *, raw_pixels: bool) -> Fitness:
     scaling, fault = _best_scaling(network, probe), None
     if scaling != AS_GIVEN and not raw_pixels:
         fault, scaling = f"wrong scale: it fits the inputs {scaling.name}, not as given", AS_GIVEN
-    fed = network.conform(Data(scaling(sample.x), sample.y))
+    fed = conform(network, Data(scaling(sample.x), sample.y))
     predicted = network.logits(fed.x).argmax(axis=1)
     accuracy, reordered = (
         float(np.mean(predicted == fed.y)),
@@ -54,7 +57,7 @@ def assess(network: Network, data: Data, *, raw_pixels: bool) -> Fitness:
     if not fault and accuracy < guessing + (1 - guessing) / 4:
         fault = "does not fit the data: it is little better than guessing"
     extra = data._unlabelled
-    guesses = None if extra is None else network.logits(network.conform_inputs(scaling(extra))).argmax(axis=1)
+    guesses = None if extra is None else network.logits(conform_inputs(network, scaling(extra))).argmax(axis=1)
     return Fitness(accuracy, scaling, fault, guesses)
 
 
@@ -78,7 +81,7 @@ def _best_scaling(network: Network, data: Data) -> Scaling:
     """
 
     def quality(scaling: Scaling) -> tuple[float, float]:
-        logits = network._logits(network.conform_inputs(scaling(data.x))).astype(np.float64)
+        logits = network.map(Forward.__call__, conform_inputs(network, scaling(data.x))).astype(np.float64)
         logits = np.nan_to_num(logits - logits.max(axis=1, keepdims=True), nan=-1e30, neginf=-1e30)
         logs = logits - np.log(np.maximum(np.exp(logits).sum(axis=1, keepdims=True), 1))
         loss = -np.mean(logs[np.arange(len(data)), data.y]) - 0.002 * logs.mean()

@@ -7,15 +7,15 @@ from typing import Any, get_args
 
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few
-from pgdl.formats.predictions import is_outside_rule, read_predictions
-from pgdl.formats.reference import load_reference
 from pgdl.running import digests
 from pgdl.running.options import Options
 from pgdl.running.results import Result
 from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
 from pgdl.scoring.score import Overall, Score, TaskScorer
-from pgdl.tasks import Task, reference_file
+from pgdl.tasks.predictions import is_outside_rule, read_predictions
+from pgdl.tasks.reference import load_reference
+from pgdl.tasks.task import Task, reference_file
 
 Row = dict[str, Any]
 

@@ -11,7 +11,6 @@ import pandas as pd
 from pgdl.errors import InputError
 from pgdl.formats.documents import children
 from pgdl.formats.locations import BUNDLED
-from pgdl.formats.predictions import SUFFIX
 from pgdl.progress import note
 from pgdl.report import files
 from pgdl.running.cache import cache_folder
@@ -22,7 +21,8 @@ from pgdl.running.runner import Runner
 from pgdl.running.sandbox import Confinement, require_sandbox
 from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
-from pgdl.tasks import Locations, find_tasks, reference_file, task_folders
+from pgdl.tasks.predictions import SUFFIX
+from pgdl.tasks.task import Locations, find_tasks, reference_file, task_folders
 from pgdl.workflows.judging import Judge, Row, provenance, results_from_files
 
 

@@ -10,10 +10,9 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from pgdl.data.sources import Source, as_float, find_source, is_raw_pixels
 from pgdl.errors import InputError, Undefined, Unsupported
-from pgdl.formats.datasets import Source, as_float, find_source, is_raw_pixels
-from pgdl.formats.models import find_models
-from pgdl.formats.reference import load_reference
+from pgdl.importers.files import find_models
 from pgdl.progress import note, progress
 from pgdl.report import files
 from pgdl.running import evaluation
@@ -24,7 +23,8 @@ from pgdl.running.process import Worker, WorkerLost
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
 from pgdl.scoring.ranking import AGREEMENT, disagreement, order_models, ranking_quality
-from pgdl.tasks import Task, reference_file
+from pgdl.tasks.reference import load_reference
+from pgdl.tasks.task import Task, reference_file
 from pgdl.workflows.fitness import AS_GIVEN, Fitness, Scaling, assess, require_alike
 from pgdl.workflows.judging import provenance
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few, children
-from pgdl.formats.predictions import SUFFIX
 from pgdl.report import files
 from pgdl.running.entries import Specs
 from pgdl.running.options import Options, Running
@@ -17,7 +16,8 @@ from pgdl.running.results import Result
 from pgdl.running.runner import Runner
 from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
-from pgdl.tasks import Locations, find_tasks, task_folders
+from pgdl.tasks.predictions import SUFFIX
+from pgdl.tasks.task import Locations, find_tasks, task_folders
 from pgdl.workflows.judging import Judge, provenance, results_from_files
 
 DEFAULT_MEASURE = "geometric-mean-noise-stability"

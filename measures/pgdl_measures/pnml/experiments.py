@@ -74,7 +74,7 @@ def run_experiment(
         model, data = model or task.models[max(task.models, key=lambda key: _size(task.models[key]))], task.path
     test = pgdl.load_data(data, "test", seed=seed)
     trained = toolkit.open_trained(model or _trained_on(data, training_epochs, seed), data, seed=seed)
-    test = trained.network.conform(pgdl.Data(trained.inputs(data), test.y, seed))
+    test = toolkit.conform(trained.network, pgdl.Data(trained.inputs(data), test.y, seed))
     if np.array_equal(test.x, trained.data.x):
         raise pgdl.InputError(f"{data}: has no test split. Add x_test and y_test, or keep folders train and test.")
     unusual = None if other is None else _resized(toolkit.read_inputs(other), trained, samples, seed)
@@ -197,7 +197,7 @@ def _trained_on(location: str | Path, epochs: int, seed: int) -> pgdl.Network:
     shape = data.x.shape[1:] + (1,) * (data.x.ndim == 3)
     toolkit.start_keras(hurry=False)
     untrained = pgdl.Network(small_network(shape, int(data.y.max()) + 1))
-    return retrain(untrained, untrained.conform(data), epochs, "Training a small network")
+    return retrain(untrained, toolkit.conform(untrained, data), epochs, "Training a small network")
 
 
 def _resized(x: Array, trained: toolkit.Trained, samples: int, seed: int) -> Array:

@@ -1,0 +1,1 @@
+"""Gradients, compilation and devices: all that differs between the tensor libraries."""

@@ -1,0 +1,70 @@
+"""Importing Keras quietly, with the settings that make it fast."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import platform
+import sys
+from collections.abc import Iterator
+
+_SETTINGS = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+    "TF_NUM_INTEROP_THREADS": "1",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+# Keras imports these if they are installed, for plots and wrappers that we never use.
+_OPTIONAL = ("sklearn", "matplotlib", "pandas", "IPython")
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def chosen_backend() -> str:
+    """Workers are told this explicitly, so that `~/.keras/keras.json` cannot change it unseen."""
+    return os.environ.get("KERAS_BACKEND") or "tensorflow"
+
+
+def start_keras(backend: str = "", *, hurry: bool = True) -> None:
+    """`hurry` is for a process of our own, whose memory and imports are ours to tune."""
+    if "keras" in sys.modules:
+        return
+    os.environ["KERAS_BACKEND"] = backend = backend or chosen_backend()
+    for name, value in _SETTINGS.items():
+        os.environ.setdefault(name, value)
+    with _hurried(backend) if hurry else contextlib.nullcontext(), _native_stderr_closed():
+        import keras
+
+        keras.ops.zeros(())  # the first tensor looks for devices, and reports those that it does not find
+
+
+@contextlib.contextmanager
+def _hurried(backend: str) -> Iterator[None]:
+    os.environ.setdefault("MPLBACKEND", "agg")
+    if platform.libc_ver()[0] == "glibc":
+        # Else each large activation is handed back to the kernel, and faulted in again for the next batch.
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**29), (_M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+    hidden = [name for name in (*_OPTIONAL, "tensorflow" if backend == "jax" else "jax") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        gc.freeze()
+        gc.enable()
+
+
+@contextlib.contextmanager
+def _native_stderr_closed() -> Iterator[None]:
+    """TensorFlow logs its first lines before it reads its log level."""
+    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(nowhere)

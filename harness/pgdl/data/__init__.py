@@ -1,0 +1,1 @@
+"""`Data`, and the readers of the forms that people keep it in."""

@@ -1,0 +1,1 @@
+"""From a model's file or object to a graph and weights."""

@@ -1,0 +1,86 @@
+"""`model_configs.json`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pgdl.errors import InputError
+from pgdl.formats.documents import lower_keys, natural, read_json
+from pgdl.formats.schema import Section, validate
+from pgdl.scoring.reference import Reference
+from pgdl.tasks.task import REFERENCE_FILE, reference_file
+
+MAX_HYPERPARAMETERS = 64
+
+
+def _fraction(accuracy: float) -> float:
+    if not 0 <= accuracy <= 1:
+        raise ValueError("an accuracy is a fraction from 0 to 1; divide percentages by 100")
+    return accuracy
+
+
+class _Metrics(Section, frozen=True):
+    train_acc: Annotated[float, AfterValidator(_fraction)]
+    test_acc: Annotated[float, AfterValidator(_fraction)]
+    test_size: int = Field(10_000, gt=0, lt=2**62)
+
+
+class _Hyperparameter(Section, frozen=True):
+    current_value: Any
+
+
+class _Entry(Section, frozen=True):
+    hparams: Annotated[dict[str, _Hyperparameter], BeforeValidator(lower_keys), Field(max_length=MAX_HYPERPARAMETERS)]
+    metrics: _Metrics
+
+
+def load_reference(task: Path) -> Reference:
+    if (path := reference_file(task)) is None:
+        raise InputError(
+            f"{task}: has no {REFERENCE_FILE}, in it or in reference_data/{task.name} beside input_data. Add "
+            "it, or use `pgdl predict`, which needs none."
+        )
+    return read_reference(path)
+
+
+def read_reference(path: Path) -> Reference:
+    entries = by_model(validate(dict[str, _Entry], read_json(path), path), path)
+    if not entries:
+        raise InputError(f"{path}: lists no model. Add an entry for each.")
+    names = sorted({name for entry in entries.values() for name in entry.hparams})
+    for model, entry in entries.items():
+        if absent := set(names) - entry.hparams.keys():
+            raise InputError(f"{path}: {model} lacks the hyperparameter {min(absent)}. Give it a value, or null.")
+    metrics = [entry.metrics for entry in entries.values()]
+    return Reference(
+        models=tuple(entries),
+        hyperparameters={name: [_label(e.hparams[name].current_value) for e in entries.values()] for name in names},
+        train_accuracy=np.array([m.train_acc for m in metrics]),
+        test_accuracy=np.array([m.test_acc for m in metrics]),
+        test_size=np.array([m.test_size for m in metrics]),
+    )
+
+
+def by_model(entries: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Entries under `model_<id>`, in natural order, whether or not the file has that prefix."""
+    named: dict[str, Any] = {}
+    for key, entry in entries.items():
+        key = key.strip()
+        model = f"model_{key[6:] if key.lower().startswith('model_') else key}"
+        if model in named:
+            raise InputError(f"{path}: has two entries for {model}. Remove one.")
+        named[model] = entry
+    return {model: named[model] for model in sorted(named, key=natural)}
+
+
+def _label(value: Any) -> str:
+    """One spelling for each value: 8, 8.0 and "8" are the same."""
+    if isinstance(value, str):
+        try:
+            value = int(value) if value.strip().isdecimal() else float(value)
+        except ValueError:
+            return str(value).strip()
+    return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value, sort_keys=True)

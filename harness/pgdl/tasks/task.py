@@ -1,0 +1,107 @@
+"""`Task`: model ids and loaders. It knows no test accuracy."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from pgdl.data.examples import Data
+from pgdl.data.sources import Source, as_float, find_source
+from pgdl.errors import InputError
+from pgdl.formats.documents import a_few, children
+from pgdl.formats.locations import BUNDLED, locate
+
+if TYPE_CHECKING:
+    from pgdl.network.network import Network
+
+REFERENCE_FILE = "model_configs.json"
+Locations: TypeAlias = str | Path | Iterable[str | Path] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Task:
+    name: str
+    path: Path
+    models: dict[str, Path]
+    train: Source
+
+    def __repr__(self) -> str:
+        return f"Task({self.name!r}, {len(self.models)} models)"
+
+    def load_data(self, seed: int = 0) -> Data:
+        x, y = self.train.examples()
+        return Data(as_float(x), y, seed)
+
+    def load_network(self, model: str) -> "Network":
+        from pgdl.importers.loading import load_network
+
+        return load_network(self.models[model])
+
+    def test_source(self) -> Source:
+        return find_source(self.path / "dataset_1" / "test", "test")
+
+
+def open_task(location: str | Path | None = None) -> Task:
+    """The one task at `location`; by default, the bundled one."""
+    tasks = find_tasks(location)
+    if len(tasks) > 1:
+        raise InputError(f"{location}: holds the tasks {a_few(task.name for task in tasks)}. Point at one.")
+    return tasks[0]
+
+
+def find_tasks(locations: Locations) -> list[Task]:
+    """The tasks in archive roots, `input_data` folders or task folders."""
+    return [_open(name, folder) for name, folder in task_folders(locations).items()]
+
+
+def task_folders(locations: Locations, *, reference_suffices: bool = False) -> dict[str, Path]:
+    """Folders by task name. With `reference_suffices`, tasks whose models were not downloaded count too."""
+    given = [locations] if isinstance(locations, str | Path) else list(locations or [BUNDLED])
+    found: dict[str, Path] = {}
+    for location in given:
+        path = Path(os.path.abspath(locate(location)))  # noqa: PTH100 (a link keeps its own name)
+        if not path.is_dir():
+            fault = "is a file; unpack it if it is an archive" if path.exists() else "no such folder"
+            raise InputError(f"{location}: {fault}. Give a task's folder, or one that holds tasks.")
+        if not (folders := _tasks_below(path, reference_suffices)):
+            raise InputError(
+                f"{location}: holds no task. A task's folder has dataset_1/train and model_<id> folders; give "
+                "that, the input_data folder above it, or the archive's root."
+            )
+        for folder in folders:
+            if found.setdefault(folder.name, folder).resolve() != folder.resolve():
+                raise InputError(f"{folder} and {found[folder.name]} are two tasks of one name. Rename one.")
+    return found
+
+
+def reference_file(folder: Path) -> Path | None:
+    for path in (folder, folder.resolve()):
+        places = (path, path.parent.parent / "reference_data" / path.name, path.parent / "reference_data" / path.name)
+        for place in places:
+            if (place / REFERENCE_FILE).is_file():
+                return place / REFERENCE_FILE
+    return None
+
+
+def model_folders(folder: Path) -> dict[str, Path]:
+    return {path.name: path for path in children(folder) if path.name.startswith("model_") and path.is_dir()}
+
+
+def _tasks_below(path: Path, reference_suffices: bool, depth: int = 3) -> list[Path]:
+    if (path / "dataset_1").is_dir() or model_folders(path):
+        return [path]
+    if reference_suffices and (path / REFERENCE_FILE).is_file():
+        return [path]
+    inner = [child for child in children(path) if child.is_dir()] if depth else []
+    found = [folder for child in inner for folder in _tasks_below(child, reference_suffices, depth - 1)]
+    with_models = {folder.name for folder in found if folder.parent.name != "reference_data"}
+    return [f for f in found if f.parent.name != "reference_data" or f.name not in with_models]
+
+
+def _open(name: str, folder: Path) -> Task:
+    if not (models := model_folders(folder)):
+        raise InputError(f"{folder}: has no model_<id> folder. Unpack or fetch the task again.")
+    if not (folder / "dataset_1" / "train").is_dir():
+        raise InputError(f"{folder}: has no dataset_1/train. Put the training shards there.")
+    return Task(name, folder, models, find_source(folder / "dataset_1" / "train"))
