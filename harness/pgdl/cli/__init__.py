@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pgdl.cli import competition, measures, scoring, tasks
+from pgdl.cli import leaderboard, measures, rank, scoring, tasks
 from pgdl.errors import InputError
 from pgdl.plugins import catalogue as plugins
 from pgdl.progress import printable
@@ -45,7 +45,7 @@ def pgdl() -> None:
     """Score complexity measures against the generalization of trained Keras models."""
 
 
-for command in (scoring.score, scoring.predict, competition.rank, competition.leaderboard):
+for command in (scoring.score, scoring.predict, rank.rank, leaderboard.leaderboard):
     pgdl.add_command(command)
 for command in (measures.measures, tasks.tasks, tasks.cache):
     pgdl.add_command(command)

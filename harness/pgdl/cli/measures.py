@@ -11,7 +11,7 @@ from pgdl.cli.options import format_option, running_options
 from pgdl.cli.output import finish, print_table, show
 from pgdl.plugins import catalogue as plugins
 from pgdl.progress import printable
-from pgdl.report import tables
+from pgdl.report import measure_tables, tables
 
 
 @click.group()
@@ -27,11 +27,11 @@ def list_measures(style: str) -> None:
         click.echo(printable(fault), err=True)
     rows = [plugins.summary(*claim) for claims in plugins.catalogue().values() for claim in claims]
     if style == "table":  # without pandas, which takes longer to import than all the rest
-        print_table(tables.measures(rows, {}))
+        print_table(measure_tables.measures(rows, {}))
     else:
         from pgdl.report.files import frame_of
 
-        show("measures", frame_of(rows), style, tables.measures)
+        show("measures", frame_of(rows), style, measure_tables.measures)
 
 
 @measures.command("show")
@@ -48,7 +48,7 @@ def show_measure(name: str, style: str) -> None:
     for item in found:
         click.echo(printable(f"{item['name']} (from {item['plugin']})\n\n{item['doc']}\n"))
         if item["parameters"]:
-            print_table(tables.parameters(item))
+            print_table(measure_tables.parameters(item))
 
 
 @measures.command()

@@ -9,7 +9,7 @@ import click
 
 from pgdl.formats.documents import a_few
 from pgdl.progress import printable
-from pgdl.report.tables import Table
+from pgdl.report.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,12 +6,12 @@ from typing import Any
 import jinja2
 
 from pgdl.progress import printable
-from pgdl.report import tables
+from pgdl.report import ranking_table, tables
 
 _PAGES = {
     "scores": ("Scores of complexity measures", tables.scores),
     "leaderboard": ("Leaderboard", tables.leaderboard),
-    "ranking": ("Models by predicted generalization", tables.ranking),
+    "ranking": ("Models by predicted generalization", ranking_table.ranking),
 }
 
 

@@ -1,0 +1,31 @@
+"""The table of `pgdl rank`."""
+
+from collections.abc import Sequence
+
+from pgdl.report.table import Row, Table, inner, number_column, runs, text_column
+
+
+def ranking(rows: Sequence[Row], attributes: Row) -> Table:
+    names, quality = attributes["measures"], attributes["quality"]
+    places = {row["model"]: row["rank"] for row in rows}
+    columns = [
+        number_column("rank", "rank", "d"),
+        text_column("model"),
+        number_column("value" if len(names) == 1 else "mean rank", "value", ".4g"),
+        *(number_column(f"by {name}", inner("ranks", name), "g") for name in names if len(names) > 1),
+        text_column("tied with", lambda row: runs(places[name] for name in row["tied_with"])),
+        number_column("train acc.", "train_accuracy", ".1%"),
+        number_column("test acc.", lambda row: quality and quality["test_accuracy"].get(row["model"]), ".1%"),
+        text_column("inputs", lambda row: "" if row["inputs"] == "as given" else row["inputs"]),
+        text_column("problem", "reason", prose=True),
+    ]
+    notes = [f"By {' and '.join(names)}{' †' if rows[0]['outside_rule'] else ''}; lower is better."]
+    least_alike = sorted(attributes["taus_between_measures"], key=lambda pair: pair["tau"])[:5]
+    notes += [f"{' and '.join(pair['measures'])} agree with tau {pair['tau']:+.2f}." for pair in least_alike]
+    if quality:
+        lost, at_random = 100 * quality["accuracy_lost"], 100 * quality["accuracy_lost_at_random"]
+        notes.append(
+            f"Against the reference: tau {quality['tau']:+.2f}; the first choice loses {lost:.2f} points of test "
+            f"accuracy, and a random one {at_random:.2f}."
+        )
+    return Table(rows, columns, notes)
