@@ -4,14 +4,18 @@ import contextlib
 import inspect
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from types import ModuleType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, overload
+from types import ModuleType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, TypedDict, Union, Unpack, get_args, get_origin, get_type_hints, overload
 
+from pgdl.data.examples import Data
 from pgdl.errors import InputError, suggestion
+from pgdl.network.network import Network
+from pgdl.plugins.needs import Need, parse_needs, require
 
 Function = Callable[..., Any]
+Condition = bool | Mapping[str, Any]  # always, never, or when the parameters have these values
 
 
 @dataclass(frozen=True)
@@ -20,10 +24,15 @@ class Measure:
 
     name: str
     function: Function
-    unlabelled: bool | Mapping[str, Any] = False
+    unlabelled: Condition = False
+    needs: tuple[Need, ...] = ()
+    pure: bool = False
+    predicts_error: Condition = False
 
-    def __call__(self, *arguments: Any, **parameters: Any) -> Any:
-        return self.function(*arguments, **parameters)
+    def __call__(self, net: Network, data: Data, *arguments: Any, **parameters: Any) -> Any:
+        for need in self.needs:
+            require(need, net, data)
+        return self.function(net, data, *arguments, **parameters)
 
     @property
     def doc(self) -> str:
@@ -32,7 +41,7 @@ class Measure:
     @property
     def parameters(self) -> dict[str, inspect.Parameter]:
         """All but the network and the data."""
-        rest = list(inspect.signature(self.function).parameters.values())[2:]
+        rest = list(_signature(self.function).parameters.values())[2:]
         return {p.name: p for p in rest if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
     def bind(self, settings: Mapping[str, str]) -> dict[str, Any]:
@@ -47,17 +56,17 @@ class Measure:
         return values
 
     def wants_unlabelled(self, values: Mapping[str, Any]) -> bool:
-        if isinstance(self.unlabelled, bool):
-            return self.unlabelled
-        return all(values[key] == value for key, value in self.unlabelled.items())
+        return _holds(self.unlabelled, values)
+
+    def is_error_estimate(self, values: Mapping[str, Any]) -> bool:
+        """Whether, with these parameters, it predicts the test error itself, and so sees a model that underfits."""
+        return _holds(self.predicts_error, values)
 
     def _parse(self, parameter: inspect.Parameter, text: str) -> Any:
         import pydantic
 
         kind = parameter.annotation
-        if isinstance(kind, str):
-            kind = eval(kind, inspect.unwrap(self.function).__globals__)
-        elif kind is parameter.empty:
+        if kind is parameter.empty:
             kind = type(parameter.default) if parameter.default not in (None, parameter.empty) else None
         readings: list[Any] = [text]
         with contextlib.suppress(ValueError):
@@ -74,19 +83,36 @@ class Measure:
         raise InputError(f"{self.name}: {parameter.name}={text} should be {wanted}.")
 
 
+class _Declarations(TypedDict, total=False):
+    name: str | None
+    needs: Need | Iterable[Need]
+    unlabelled: Condition
+    pure: bool
+    predicts_error: Condition
+
+
 @overload
-def measure(function: Function, /) -> Measure: ...
+def measure(function: Function, /, **declarations: Unpack[_Declarations]) -> Measure: ...
 @overload
+def measure(**declarations: Unpack[_Declarations]) -> Callable[[Function], Measure]: ...
 def measure(
-    *, name: str | None = None, unlabelled: bool | Mapping[str, Any] = False
-) -> Callable[[Function], Measure]: ...
-def measure(
-    function: Function | None = None, /, *, name: str | None = None, unlabelled: bool | Mapping[str, Any] = False
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    needs: Need | Iterable[Need] = (),
+    unlabelled: Condition = False,
+    pure: bool = False,
+    predicts_error: Condition = False,
 ) -> Measure | Callable[[Function], Measure]:
     """Make `function(net, data, *, parameters...)` a measure, named after it with hyphens.
 
+    `needs` lists any of "layers", "initial-weights", "continuous-inputs" and "images"; where one is not met, the
+    measure declines with the reason. `pure=True` says that the value depends on nothing but the arguments and the
+    measure's source, so that it may be cached. `predicts_error=True` says that it predicts the test error, not the gap.
+
     `unlabelled=True` asks for `data.unlabelled`, which puts the measure outside the competition's rule;
-    `unlabelled={"inputs": "test"}` asks only when the parameters have those values.
+    `unlabelled={"inputs": "test"}` asks only when the parameters have those values, and so for `predicts_error`.
     """
 
     def make(function: Function) -> Measure:
@@ -97,9 +123,32 @@ def measure(
             inspect.signature(function).bind_partial("net", "data")
         except TypeError:
             raise InputError(f"the measure {title} must take two arguments first: (net, data).") from None
-        return Measure(title, function, unlabelled)
+        return Measure(title, function, unlabelled, parse_needs(needs), pure, predicts_error)
 
     return make if function is None else make(function)
+
+
+def _holds(condition: Condition, values: Mapping[str, Any]) -> bool:
+    if isinstance(condition, bool):
+        return condition
+    return all(values[key] == value for key, value in condition.items())
+
+
+def _signature(function: Function) -> inspect.Signature:
+    """With annotations that were written as text resolved, each on its own: one may name what only mypy imports."""
+    signature = inspect.signature(function)
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    resolved = []
+    for parameter in signature.parameters.values():
+        if isinstance(parameter.annotation, str):
+            holder = SimpleNamespace(__annotations__={"kind": parameter.annotation})
+            try:
+                kind = get_type_hints(holder, namespace, include_extras=True)["kind"]
+            except NameError:
+                kind = parameter.empty
+            parameter = parameter.replace(annotation=kind)
+        resolved.append(parameter)
+    return signature.replace(parameters=resolved)
 
 
 def type_name(kind: Any) -> str:
