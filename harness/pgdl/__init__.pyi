@@ -3,6 +3,8 @@ from .backends.tensors import Tensor as Tensor
 from .backends.tensors import ops as ops
 from .data.examples import Data as Data
 from .data.examples import Samples as Samples
+from .data.kinds import Field as Field
+from .data.rows import Rows as Rows
 from .data.sources import load_data as load_data
 from .errors import InputError as InputError
 from .errors import Undefined as Undefined

@@ -10,6 +10,7 @@ from pgdl.backends.startup import start_keras
 from pgdl.cli.options import format_option
 from pgdl.cli.output import show
 from pgdl.data.examples import Data
+from pgdl.data.rows import Rows
 from pgdl.data.sources import as_float, find_source, is_raw_pixels
 from pgdl.errors import InputError
 from pgdl.network.fitting import conform, conform_inputs
@@ -52,7 +53,7 @@ class Trained:
             raise InputError(f"{location}: {error}") from None
 
     def prepare(self, x: Array) -> Array:
-        return conform_inputs(self.network, self._scaling(as_float(x)))
+        return conform_inputs(self.network, Rows.of(self._scaling(as_float(x))), self.data)[:]
 
 
 def read_inputs(location: str | Path) -> Array:

@@ -1,47 +1,123 @@
 """Training examples, and the seeded draws that measures make from them."""
 
 import zlib
-from dataclasses import dataclass, field, replace
-from typing import Annotated, Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from annotated_types import Ge
 
 from pgdl.arrays import Array
+from pgdl.data.kinds import Field, Kind, guess_kind, join_inputs
+from pgdl.data.rows import Rows, Shape, digest_of_array
 from pgdl.errors import InputError
 
 Samples: TypeAlias = Annotated[int, Ge(1)] | Literal["all"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True)
+class Encoding:
+    """What a reader found in the owner's files and changed, which fitting the data to a model may need to undo."""
+
+    pixel_range: int | None = None  # whole-number pixels were divided by this
+    channels_first: bool = False  # as they were stored; they are last now
+    class_names: tuple[str, ...] = ()  # in the order of their indices, where classes have names
+    label_values: tuple[int, ...] = ()  # those of the training set, where labels are numbers but not 0, 1, 2...
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Data:
     """Inputs `x` (float32, channels last) and their class indices `y`.
 
-    Every draw depends on `seed` alone, so all models of a task see the same examples and the same noise.
+    `x` is an array, `Rows`, or a dict or tuple of arrays for a model with several inputs. `inputs` gives the same
+    rows as `x`, and reads only those that are indexed. Every draw depends on `seed` alone, so all models of a task
+    see the same examples and the same noise.
     """
 
-    x: Array
+    inputs: Rows
     y: Array
-    seed: int = 0
-    # An example's shape in the data's own files, where `x` has been reshaped for a model.
-    stored_shape: tuple[int, ...] | None = field(default=None, kw_only=True)
-    _unlabelled: Array | None = field(default=None, kw_only=True)
+    seed: int
+    kind: Kind
+    fields: tuple[Field, ...]  # empty for a single input
+    stored_shape: Shape | None  # an example's shape in the data's own files, where it was reshaped for a model
+    encoding: Encoding
+    held_out: Rows | None  # behind `unlabelled`
+
+    def __init__(
+        self,
+        x: Any = None,
+        y: Any = None,
+        seed: int = 0,
+        *,
+        kind: Kind | None = None,
+        fields: tuple[Field, ...] = (),
+        stored_shape: Shape | None = None,
+        encoding: Encoding | None = None,
+        held_out: Array | Rows | None = None,
+        inputs: Rows | None = None,  # `dataclasses.replace` passes this, and so need not read `x`
+    ) -> None:
+        x, y = inputs if x is None else x, np.asarray(y)
+        if x is None or not y.ndim:
+            raise InputError("Data needs inputs and their labels. Call it as Data(x, y).")
+        if kind not in (None, *get_args(Kind)):
+            raise InputError(f"the kind {kind!r} is unknown. Give one of {', '.join(get_args(Kind))}.")
+        if not isinstance(x, Rows):
+            x, joined = join_inputs(x, len(y))
+            fields = joined or fields
+        if x.shape[1:] != (sum(field.size for field in fields),):
+            fields = ()
+        vars(self).update(
+            inputs=Rows.of(x),
+            y=y,
+            seed=seed,
+            kind=kind or guess_kind(x.shape[1:], getattr(x, "dtype", np.float32)),
+            fields=fields,
+            stored_shape=stored_shape,
+            encoding=encoding or Encoding(),
+            held_out=None if held_out is None else Rows.of(held_out),
+        )
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __repr__(self) -> str:
-        return f"Data({len(self)} examples of shape {self.x.shape[1:]}, seed={self.seed})"
+        return f"Data({len(self)} examples of shape {self.shape}, kind={self.kind!r}, seed={self.seed})"
 
     @property
-    def unlabelled(self) -> Array:
+    def shape(self) -> Shape:
+        """Of one example."""
+        return self.inputs.shape[1:]
+
+    @property
+    def x(self) -> Array:
+        """All the inputs, read at first use and then kept. `inputs` follows any change to them."""
+        array = self.inputs.to_array()
+        vars(self).update(inputs=Rows.of(array))
+        return array
+
+    @property
+    def unlabelled_inputs(self) -> Rows:
         """Inputs from outside the training set, for a measure that declares that it wants them."""
-        if self._unlabelled is None:
+        if self.held_out is None:
             raise InputError(
                 "this measure was given no unlabelled inputs; declare them with "
                 "@pgdl.measure(unlabelled=True), which puts it outside the competition's rule."
             )
-        return self._unlabelled
+        return self.held_out
+
+    @property
+    def unlabelled(self) -> Array:
+        """All of `unlabelled_inputs`, read at first use and then kept."""
+        array = self.unlabelled_inputs.to_array()
+        vars(self).update(held_out=Rows.of(array))
+        return array
+
+    @property
+    def identity(self) -> str:
+        """Differs whenever anything that a measure can see of the data may differ, the seed included."""
+        held_out = None if self.held_out is None else self.held_out.identity
+        labels = digest_of_array(self.y)
+        return repr((self.inputs.identity, labels, held_out, self.seed, self.kind, self.fields, self.stored_shape))
 
     def rng(self, purpose: str = "") -> np.random.Generator:
         """A fresh generator that depends on the seed and on `purpose`, and on nothing drawn before."""
@@ -53,7 +129,7 @@ class Data:
 
     def take(self, indices: Array | slice) -> "Data":
         """The examples that an index array, mask or slice selects."""
-        return replace(self, x=np.asarray(self.x[indices]), y=np.asarray(self.y[indices]))
+        return replace(self, inputs=self.inputs.take(indices), y=self.y[indices])
 
     def sample(self, samples: Samples, *, balanced: bool = False, draw: int = 0) -> "Data":
         """A random subset without repeats, or all of the data if there is no more than that.

@@ -1,9 +1,11 @@
 """Examples from wherever people keep them: shards, `.npz`, IDX files, class folders, or a Keras data set."""
 
 import gzip
+import hashlib
 import importlib
 import math
 import struct
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -15,6 +17,8 @@ import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.data.examples import Data
+from pgdl.data.published import Handle
+from pgdl.data.snapshots import Remembered, Snapshot
 from pgdl.errors import InputError
 from pgdl.formats.archives import check_expansion
 from pgdl.formats.documents import a_few, children
@@ -34,6 +38,26 @@ class Source:
     files: list[Path]
     reader: Callable[[], tuple[Array, Array | None]]
     variant: str = ""  # what else decides the arrays: which split of one file, or how it is scaled
+
+    def stamp(self) -> str:
+        """Changes when any of the files does. It reads none of them."""
+        return Snapshot.of(self.files).stamp
+
+    def digest(self, remembered: Remembered = lambda key, compute: compute()) -> str:
+        """Of all that decides the examples. `remembered(key, compute)` may give what `compute` gave for that key."""
+        contents = Snapshot.of(self.files).digest(remembered) if self.files else self.name
+        return hashlib.sha256(f"{contents} {self.variant}".encode()).hexdigest()
+
+    def load(self, seed: int = 0) -> Data:
+        x, y = self.examples()
+        return Data(as_float(x), y, seed)
+
+    def publish(self, scratch: Path, *, labelled: bool = True, in_full: bool = False) -> Handle:
+        folder = Path(tempfile.mkdtemp(dir=scratch, prefix="data-"))
+        x, y = self.examples() if labelled else (self.inputs(), np.zeros(0))
+        np.save(folder / "x.npy", as_float(x))
+        np.save(folder / "y.npy", y)
+        return str(folder)
 
     def inputs(self) -> Array:
         """The inputs as stored (pixels stay integers), whether or not there are labels."""

@@ -1,30 +1,170 @@
-"""Data in the shape that a network takes."""
+"""Data in the shape, and with the class numbers, that a network takes."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.data.examples import Data
+from pgdl.data.kinds import CHANNEL_COUNTS, Field, Kind, is_channels_first
+from pgdl.data.rows import Rows, Shape
 from pgdl.errors import InputError
 from pgdl.network.network import Network
 
 
 def conform(net: Network, data: Data) -> Data:
-    """`data` with the model's input shape, where it differs only in layout; else an error that says how."""
-    if data.y.max() >= net.classes:
-        raise InputError(f"the model has {net.classes} classes, and the data has the label {data.y.max()}.")
-    unlabelled = None if data._unlabelled is None else conform_inputs(net, data._unlabelled)
-    stored_shape = data.stored_shape or data.x.shape[1:]
-    return replace(data, x=conform_inputs(net, data.x), stored_shape=stored_shape, _unlabelled=unlabelled)
+    """`data` as the model takes it, where it differs only in layout or size of image; else an error that says how."""
+    fitted = _fit(net, data, data.inputs)
+    return replace(
+        data,
+        inputs=fitted.rows,
+        y=_labels(net, data),
+        kind=_kind(net, data),
+        fields=tuple(Field(wanted.name, wanted.shape) for wanted in net.inputs) if len(net.inputs) > 1 else (),
+        stored_shape=fitted.natural_shape,
+        encoding=replace(data.encoding, label_values=(), pixel_range=None, channels_first=False),
+        held_out=None if data.held_out is None else _fit(net, data, data.held_out).rows,
+    )
 
 
-def conform_inputs(net: Network, x: Array) -> Array:
-    wanted, given = net.input_shape, x.shape[1:]
-    sides = [[size for size in shape if size > 1] for shape in (wanted, given)]
-    if sides[0] == sides[1] or (math.prod(wanted) == math.prod(given) and 1 in map(len, sides)):
-        return x.reshape(len(x), *wanted)
-    if sides[0] == [*sides[1], 3] and len(wanted) == 3:  # grey files that were loaded as colour for training
-        return np.broadcast_to(x.reshape(len(x), *wanted[:-1], 1), (len(x), *wanted))
+def conform_inputs(net: Network, inputs: Rows, like: Data) -> Rows:
+    """Other inputs, stored as those of `like` are, as the model takes them."""
+    return _fit(net, like, inputs).rows
+
+
+def renumbers(net: Network, data: Data) -> bool:
+    """Whether the model has one output for each label that occurs, as for labels 1 to K, and so counts from 0."""
+    return len(data.encoding.label_values) == net.classes
+
+
+def takes_tokens(net: Network) -> bool:
+    return any(wanted.tokens for wanted in net.inputs)
+
+
+def _labels(net: Network, data: Data) -> Array:
+    y, names = data.y, data.encoding.class_names
+    if renumbers(net, data):
+        if len(unknown := np.setdiff1d(y, data.encoding.label_values)):
+            raise InputError(f"the label {unknown[0]} is not among those of the training set. Remove its examples.")
+        return np.searchsorted(data.encoding.label_values, y)
+    if y.max() >= net.classes:
+        named = f" ({names[y.max()]!r}). Name the model's own classes with --classes" if names else ""
+        raise InputError(f"the model has {net.classes} classes, and the data has the label {y.max()}{named}.")
+    return y
+
+
+def _kind(net: Network, data: Data) -> Kind:
+    if takes_tokens(net):
+        return "tokens"
+    return "features" if data.kind == "tokens" else data.kind
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    rows: Rows
+    natural_shape: Shape  # each row can be reshaped to this: an image, say, where the model takes it flat
+
+
+def _fit(net: Network, data: Data, rows: Rows) -> _Fitted:
+    if takes_tokens(net) and (divisor := data.encoding.pixel_range):  # ids under 256, taken for pixels
+        rows = rows.map(lambda batch: np.rint(batch * divisor), name="whole numbers")
+    if len(net.inputs) > 1 or data.fields:
+        return _Fitted(_arrange_fields(net, data.fields, rows), net.input_shape)
+    wanted, given = net.input_shape, rows.shape[1:]
+    sides, given_sides = ([size for size in shape if size > 1] for shape in (wanted, given))
+    same_size = math.prod(wanted) == math.prod(given)
+    if same_size and len(sides) == 1 and data.encoding.channels_first:  # it was flattened as it was stored
+        return _Fitted(_move_channels(rows, first=True).reshape(wanted), (given[-1], *given[:-1]))
+    if sides == given_sides or (same_size and 1 in (len(sides), len(given_sides))):
+        return _Fitted(rows.reshape(wanted), data.stored_shape or given)
+    if len(given) == 3 and wanted == (given[2], *given[:2]):
+        return _Fitted(_move_channels(rows, first=True), wanted)
+    if len(given) == 3 and wanted == (*given[1:], given[0]):
+        return _Fitted(_move_channels(rows, first=False), wanted)
+    if (images := _as_images(rows, wanted)) is not None:
+        return _Fitted(images, wanted)
     raise InputError(f"the model takes inputs of shape {wanted}, and the data has {given}. Use its own data.")
+
+
+def _as_images(rows: Rows, wanted: Shape) -> Rows | None:
+    """Image files at the model's size, or grey arrays that were loaded as colour for training."""
+    if is_channels_first(wanted):
+        images = _as_images(rows, (*wanted[1:], wanted[0]))
+        return None if images is None else _move_channels(images, first=True)
+    shape = (*wanted, 1) if len(wanted) == 2 else wanted
+    if len(shape) != 3 or shape[2] not in CHANNEL_COUNTS:
+        return None
+    if (resized := rows.resized(shape)) is not None:
+        return resized.reshape(wanted)
+    if shape[2] == 3 and rows.shape[1:] in (shape[:2], (*shape[:2], 1)):
+        return rows.reshape((*shape[:2], 1)).map(lambda grey: np.repeat(grey, 3, axis=-1), wanted, name="colour")
+    return None
+
+
+def _move_channels(rows: Rows, *, first: bool) -> Rows:
+    order = (0, 3, 1, 2) if first else (0, 2, 3, 1)
+    shape = tuple(rows.shape[axis] for axis in order[1:])
+    return rows.map(lambda batch: batch.transpose(order), shape, name=f"axes {order}")
+
+
+def _arrange_fields(net: Network, fields: Sequence[Field], rows: Rows) -> Rows:
+    """The model's inputs joined in its own order. A mask or token types that the data lacks are made."""
+    if not fields and rows.shape[1:] == net.input_shape:
+        return rows  # joined already
+    fields = fields or [Field("input 1", rows.shape[1:])]
+    matched = _match_fields([wanted.name for wanted in net.inputs], [field.name for field in fields])
+    ends = np.cumsum([field.size for field in fields])
+    columns = {field.name: slice(end - field.size, end) for field, end in zip(fields, ends, strict=True)}
+    ids = next((matched[wanted.name] for wanted in net.inputs if wanted.tokens and _role(wanted.name) == "other"), None)
+    for wanted in net.inputs:
+        name = matched[wanted.name] or (ids if _role(wanted.name) != "other" else None)
+        if name is None or columns[name].stop - columns[name].start != math.prod(wanted.shape):
+            raise InputError(
+                f"the model takes the inputs {_listed(net.inputs)}, and the data has {_listed(fields)}. "
+                "Give one array for each input, under the model's name for it."
+            )
+
+    def one_input(batch: Array, name: str) -> Array:
+        if field := matched[name]:
+            return batch[:, columns[field]]
+        present = batch[:, columns[ids or ""]] != 0
+        return present if _role(name) == "mask" else np.zeros_like(present)
+
+    def arrange(batch: Array) -> Array:
+        return np.concatenate([one_input(batch.reshape(len(batch), -1), name) for name in matched], axis=1)
+
+    if list(matched.values()) == list(columns):
+        return rows.reshape(net.input_shape)
+    return rows.map(arrange, net.input_shape, name=repr((matched, fields, ids)))
+
+
+def _match_fields(wanted: Sequence[str], given: Sequence[str]) -> dict[str, str | None]:
+    """For each of the model's inputs, the data's: by name, then masks with masks and so on, then in order."""
+    by_name = {name.casefold(): name for name in given}
+    matched = {name: by_name.get(name.casefold()) for name in wanted}
+
+    def pair_off(inputs: Sequence[str], fields: Sequence[str]) -> None:
+        free = [field for field in fields if field not in matched.values()]
+        matched.update(zip([name for name in inputs if not matched[name]], free, strict=False))
+
+    plain_inputs, plain_fields = ([name for name in names if _role(name) == "other"] for names in (wanted, given))
+    for role in ("mask", "types"):
+        pair_off([name for name in wanted if _role(name) == role], [name for name in given if _role(name) == role])
+    if len(given) >= len(wanted) and (len(given) == len(wanted) or len(plain_fields) == len(given)):
+        pair_off(wanted, given)
+    else:
+        pair_off(plain_inputs, plain_fields)
+    return matched
+
+
+def _role(name: str) -> str:
+    name = name.casefold()
+    if "mask" in name:
+        return "mask"
+    return "types" if "token_type" in name or "type_id" in name or "segment" in name else "other"
+
+
+def _listed(inputs: Sequence[object]) -> str:
+    return ", ".join("{name} {shape}".format(**vars(one)) for one in inputs)

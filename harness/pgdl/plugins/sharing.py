@@ -40,7 +40,7 @@ def _once(function: Callable[..., Any], data: Data, args: Any, kwargs: dict[str,
     digest = hashlib.sha256(
         pickle.dumps((identity, data.seed, data.x.shape, data.stored_shape, args, sorted(kwargs.items())))
     )
-    for array in (data.x, data.y, data._unlabelled):
+    for array in (data.x, data.y, data.held_out):
         if array is not None:
             digest.update(np.ascontiguousarray(array).data)
     key = function, digest.hexdigest()

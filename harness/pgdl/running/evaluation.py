@@ -134,7 +134,7 @@ def load_arrays(request: Request) -> Data:
     paths = [Path(request.data, "x.npy"), Path(request.data, "y.npy"), request.unlabelled]
     x, y, unlabelled = (np.asarray(np.load(path, mmap_mode="c")) if path else None for path in paths)
     assert x is not None and y is not None
-    return Data(x, y, request.seed, _unlabelled=unlabelled)
+    return Data(x, y, request.seed, held_out=unlabelled)
 
 
 def explain(error: BaseException) -> tuple[str, str]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.data.examples import Data
+from pgdl.data.rows import Rows
 from pgdl.data.sources import as_float
 from pgdl.errors import InputError
 from pgdl.network.fitting import conform, conform_inputs
@@ -56,8 +57,12 @@ def assess(network: Network, data: Data, *, raw_pixels: bool) -> Fitness:
         fault = f"wrong class order: it would reach {reordered:.1%} with the classes numbered otherwise"
     if not fault and accuracy < guessing + (1 - guessing) / 4:
         fault = "does not fit the data: it is little better than guessing"
-    extra = data._unlabelled
-    guesses = None if extra is None else network.logits(conform_inputs(network, scaling(extra))).argmax(axis=1)
+    extra = None if data.held_out is None else data.unlabelled
+    guesses = (
+        None
+        if extra is None
+        else network.logits(conform_inputs(network, Rows.of(scaling(extra)), data)[:]).argmax(axis=1)
+    )
     return Fitness(accuracy, scaling, fault, guesses)
 
 
@@ -81,7 +86,9 @@ def _best_scaling(network: Network, data: Data) -> Scaling:
     """
 
     def quality(scaling: Scaling) -> tuple[float, float]:
-        logits = network.map(Forward.__call__, conform_inputs(network, scaling(data.x))).astype(np.float64)
+        logits = network.map(Forward.__call__, conform_inputs(network, Rows.of(scaling(data.x)), data)).astype(
+            np.float64
+        )
         logits = np.nan_to_num(logits - logits.max(axis=1, keepdims=True), nan=-1e30, neginf=-1e30)
         logs = logits - np.log(np.maximum(np.exp(logits).sum(axis=1, keepdims=True), 1))
         loss = -np.mean(logs[np.arange(len(data)), data.y]) - 0.002 * logs.mean()
