@@ -43,7 +43,7 @@ def test_a_partial_task_is_reported_and_counts_as_zero(task, tmp_path):
     assert "partial: 4 of 6 models" in run(*arguments).stdout
     row = next(csv.DictReader(io.StringIO(run(*arguments, "--format", "csv").stdout)))
     assert row["measure"] == "'=entry"
-    assert {"granulated_tau", "sign_error_worst", "p_value", "chance", "pair"} <= row.keys()
+    assert {"granulated_tau", "sign_error_worst", "p_value", "chance", "pair.1"} <= row.keys()
 
 
 def test_names_stay_text_on_a_terminal(task, tmp_path):

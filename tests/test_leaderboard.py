@@ -112,7 +112,7 @@ def test_each_guard(task, tmp_path, bubblewrap, monkeypatch):
         write(entry / "complexity.py", SPY.format(files={name: str(path) for name, path in files.items()}, **places))
 
         def achieved(**options):
-            board = pgdl.leaderboard(entry.parent, task, jobs=1, **options).set_index("submission")
+            board = pgdl.leaderboard(entry.parent, task, jobs=1, organizer=True, **options).set_index("submission")
             return set(board.failures["spy"][0]["reason"].splitlines()[0].split("|")[1:-1])
 
         assert achieved() == {"scratch", "own folder"}

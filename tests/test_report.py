@@ -57,8 +57,8 @@ def test_scores_sort_recolour_and_keep_names_as_text(browser, task, tmp_path, wi
 def test_leaderboard_and_ranking_pages(browser, task, tmp_path):
     write(tmp_path / "entries/a.predict", json.dumps({model: int(model[-1]) for model in MODELS}))
     write(tmp_path / "entries/b.predict", json.dumps({"model_0": MARKUP}))
-    pgdl.leaderboard(tmp_path / "entries", task, out=tmp_path / "board")
+    pgdl.leaderboard(tmp_path / "entries", task, organizer=True, out=tmp_path / "board")
     assert MARKUP in visit(browser, tmp_path / "board/report.html", 375).locator("pre").inner_text()
     pgdl.rank(task, measures=["path-norm", "parameter-norm"], debug=True, out=tmp_path / "rank")
     assert visit(browser, tmp_path / "rank/report.html", 375).locator("#values .point").count() == 6
-    assert {path.name for path in (tmp_path / "rank").iterdir()} == {"ranking.json", "ranking.csv", "report.html"}
+    assert {path.name for path in (tmp_path / "rank").glob("[!.]*")} == {"ranking.json", "ranking.csv", "report.html"}

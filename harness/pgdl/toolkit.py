@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pgdl.arrays import Array
 from pgdl.backends.startup import start_keras
@@ -30,6 +30,7 @@ __all__ = [
     "open_trained",
     "progress",
     "read_inputs",
+    "reserve_files",
     "save_frame",
     "show_frame",
     "start_keras",
@@ -80,9 +81,15 @@ def show_frame(key: str, frame: "pd.DataFrame", style: str, notes: Sequence[str]
     show(key, frame, style, lambda rows, _: tables.plain(rows, notes))
 
 
-def save_frame(folder: str | Path, key: str, frame: "pd.DataFrame") -> None:
-    """Write `key`.json and `key`.csv."""
-    from pgdl.report import files
+def reserve_files(folder: str | Path, key: str, *, figure: bool = False) -> None:
+    """Call it before a long run: it raises `InputError` now if `save_frame` would then."""
+    from pgdl.report.files import reserve_frame
 
-    files.prepare(folder)
-    files.write_table(Path(folder), key, frame)
+    reserve_frame(folder, key, figure=figure)
+
+
+def save_frame(folder: str | Path, key: str, frame: "pd.DataFrame", figure: Any = None) -> None:
+    """Write `key`.json, `key`.csv, and a Matplotlib figure as `key`.png, .pdf and .svg, over no file of the user's."""
+    from pgdl.report.files import write_frame
+
+    write_frame(folder, key, frame, figure)

@@ -14,6 +14,7 @@ from pgdl.report import tables
 @click.argument("submissions")
 @click.option("--task", "tasks", multiple=True, metavar="TASK", help="Repeatable.  [default: the bundled task]")
 @click.option("--trust", is_flag=True, help="Run entries unconfined, with all of your own access.")
+@click.option("--organizer", is_flag=True, help="Show the answers and the entries' errors. Not for publishing.")
 @scoring_options
 @out_option
 @running_options()
@@ -25,4 +26,6 @@ def leaderboard(style: str, **arguments: Any) -> None:
     rows = show("leaderboard", pgdl.leaderboard(**arguments), style, tables.leaderboard)
     for row in rows:
         report_failures(row["submission"], (f | {"model": f"{f['task']}/{f['model']}"} for f in row["failures"]))
+    if not arguments["organizer"] and any(row["failures"] for row in rows):
+        click.echo("Add --organizer to see the entries' own error messages.", err=True)
     finish([row for row in rows if row["status"] != "ok"])

@@ -21,12 +21,13 @@ _REASONS_SHOWN = 3
 def show(key: str, frame: "pd.DataFrame", style: str, table: Callable[[Rows, Any], Table]) -> Rows:
     """Print the frame in that style, and return its rows."""
     from pgdl.report import files
+    from pgdl.report.spreadsheet import rows_to_csv
 
     rows = files.records(frame)
     if style == "table":
         print_table(table(rows, frame.attrs))
     else:
-        click.echo(files.to_json(key, frame) if style == "json" else files.to_csv(frame), nl=False)
+        click.echo(files.to_json(key, frame) if style == "json" else rows_to_csv(rows), nl=False)
     return rows
 
 

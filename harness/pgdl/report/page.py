@@ -11,6 +11,7 @@ from pgdl.report import ranking_table, tables
 _PAGES = {
     "scores": ("Scores of complexity measures", tables.scores),
     "leaderboard": ("Leaderboard", tables.leaderboard),
+    "submission": ("Your submission", tables.submission),
     "ranking": ("Models by predicted generalization", ranking_table.ranking),
 }
 

@@ -58,6 +58,13 @@ def leaderboard(rows: Sequence[Row], attributes: Row) -> Table:
     return Table(rows, columns, notes)
 
 
+def submission(rows: Sequence[Row], _: Row) -> Table:
+    """One entry of a leaderboard, as its author sees it."""
+    by_task = [number_column(task, inner("tasks", task), ".2f") for task in rows[0]["tasks"]]
+    columns = [number_column("score", "score", ".2f"), _INTERVAL, number_column("chance", "chance", ".2f")]
+    return Table(rows, [*columns, *by_task, text_column("status")], ["A failed task counts as zero."])
+
+
 def measure_checks(rows: Sequence[Row], _: Row) -> Table:
     several = len({row["measure"] for row in rows}) > 1
     measure = text_column("measure", lambda row: row["measure"] if several else "")

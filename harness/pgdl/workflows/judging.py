@@ -2,22 +2,50 @@
 
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
 
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few
+from pgdl.report.rows import Failure, MeanRow, ScoreRow
 from pgdl.running import digests
 from pgdl.running.options import Options
 from pgdl.running.results import Result
 from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
 from pgdl.scoring.score import Overall, Score, TaskScorer
-from pgdl.tasks.predictions import is_outside_rule, read_predictions
 from pgdl.tasks.reference import load_reference
 from pgdl.tasks.task import Task, reference_file
 
-Row = dict[str, Any]
+
+@dataclass(frozen=True)
+class Verdict:
+    """One measure on all the tasks."""
+
+    measure: str
+    rows: list[ScoreRow]
+    scores: dict[str, Score]  # by task
+
+    @property
+    def overall(self) -> Overall:
+        return Overall.of(list(self.scores.values()))
+
+    @property
+    def mean(self) -> MeanRow:
+        overall, scores = self.overall, self.scores.values()
+        low, high = overall.interval
+        partial = any(score.partial for score in scores)
+        chances = [score.chance for score in scores if score.chance is not None]
+        return MeanRow(
+            measure=self.measure,
+            score=overall.score,
+            low=low,
+            high=high,
+            partial=partial,
+            outside_rule=any(row.outside_rule for row in self.rows),
+            chance=sum(chances) / len(chances) if chances and not partial else None,
+        )
 
 
 class Judge:
@@ -35,7 +63,6 @@ class Judge:
             )
             for name, folder in folders.items()
         }
-        self.overall: dict[str, Overall] = {}
 
     def require_entries(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
@@ -49,68 +76,58 @@ class Judge:
                 "entries, or remove those models."
             )
 
-    def __call__(self, results: Sequence[Result]) -> tuple[list[Row], list[Row]]:
-        """A row for each measure and task, and a row with each measure's mean over the tasks."""
-        grouped: dict[str, dict[str, dict[str, Result]]] = {}
+    def __call__(self, results: Sequence[Result]) -> list[Verdict]:
+        """A verdict for each measure, in the order of the results."""
+        by_measure: dict[str, list[Result]] = {}
         for result in results:
-            grouped.setdefault(result.measure, {}).setdefault(result.task, {})[result.model] = result
-        rows, means = [], []
-        for measure, by_task in grouped.items():
-            judged = [self._row(measure, task, by_task.get(task, {})) for task in self.scorers]
-            self.overall[measure] = overall = Overall.of([score for score, _ in judged])
-            low, high = overall.interval
-            marks = {key: any(row[key] for _, row in judged) for key in ("partial", "outside_rule")}
-            means.append({"measure": measure, "score": overall.score, "low": low, "high": high} | marks)
-            rows += [row for _, row in judged]
-        return rows, means
+            by_measure.setdefault(result.measure, []).append(result)
+        return [self._verdict(measure, own) for measure, own in by_measure.items()]
 
-    def chart_data(self, rows: list[Row]) -> dict[str, Any]:
-        """What the report plots the values against."""
+    def chart_data(self, verdicts: Sequence[Verdict]) -> dict[str, Any]:
+        """What the report plots the values against. It holds the answers."""
         tasks = {
             name: {
-                "models": s.reference.models,
-                "gaps": s.gaps.tolist(),
-                "hyperparameters": s.reference.hyperparameters,
+                "models": scorer.reference.models,
+                "gaps": scorer.gaps.tolist(),
+                "hyperparameters": scorer.reference.hyperparameters,
             }
-            for name, s in self.scorers.items()
+            for name, scorer in self.scorers.items()
         }
-        return {"scores": rows, "tasks": tasks, "target": self._target}
+        return {"scores": score_rows(verdicts), "tasks": tasks, "target": self._target}
 
-    def _row(self, measure: str, task: str, results: dict[str, Result]) -> tuple[Score, Row]:
-        self.require_known(task, results, f"for which {measure} gives a value")
-        reason = "the reference lists it, and it has no folder or prediction"
-        models = self.scorers[task].reference.models
-        every = [results.get(model) or Result(measure, task, model, "missing", reason=reason) for model in models]
-        values = {result.model: result.value for result in every}
-        score = self.scorers[task](values)
-        figures = {key: value for key, value in vars(score).items() if key not in ("resampled", "models", "missing")}
-        return score, {"measure": measure, "task": task} | figures | {
-            "pair": None if score.pair is None else list(score.pair),
-            "models": score.models,
-            "missing": score.missing,
-            "partial": score.partial,
-            "counted": score.counted,
-            "outside_rule": any(result.outside_rule for result in every),
-            "seconds": sum(result.seconds for result in every),
-            "values": values,
-            "failures": [{"model": r.model, "status": r.status, "reason": r.reason} for r in every if r.value is None],
-        }
+    def _verdict(self, measure: str, results: list[Result]) -> Verdict:
+        rows, scores = [], {}
+        for task, scorer in self.scorers.items():
+            given = {result.model: result for result in results if result.task == task}
+            self.require_known(task, given, f"for which {measure} gives a value")
+            reason = "the reference lists it, and it has no folder or prediction"
+            every = [
+                given.get(model) or Result(measure, task, model, "missing", reason=reason)
+                for model in scorer.reference.models
+            ]
+            scores[task] = scorer({result.model: result.value for result in every})
+            rows.append(_score_row(scores[task], every))
+        return Verdict(measure, rows, scores)
 
 
-def results_from_files(measure: str, paths: Mapping[str, Path], tasks: Sequence[str]) -> list[Result]:
-    results = []
-    for task, path in paths.items():
-        if task in tasks:
-            if not (values := read_predictions(path)):
-                raise InputError(f"{path}: gives no values. Write one for each model.")
-            marks: Any = {"outside_rule": is_outside_rule(path), "provenance": {"source": digests.of_file(path)}}
-            for model, value in values.items():
-                status, reason = ("missing", f"no number in {path.name}") if value is None else ("ok", None)
-                results.append(Result(measure, task, model, status, value, reason, **marks))
-    return results
+def score_rows(verdicts: Iterable[Verdict]) -> list[ScoreRow]:
+    return [row for verdict in verdicts for row in verdict.rows]
 
 
-def provenance(options: Options, results: Iterable[Result]) -> Row:
+def _score_row(score: Score, results: list[Result]) -> ScoreRow:
+    figures = {field.name: getattr(score, field.name) for field in fields(ScoreRow) if hasattr(score, field.name)}
+    return ScoreRow(
+        measure=results[0].measure,
+        task=results[0].task,
+        outside_rule=any(result.outside_rule for result in results),
+        seconds=sum(result.seconds for result in results),
+        values={result.model: result.value for result in results},
+        failures=[Failure(result.model, result.status, result.reason) for result in results if result.value is None],
+        **figures,
+    )
+
+
+def provenance(options: Options, results: Iterable[Result]) -> dict[str, Any]:
     measures, data = {}, {}
     for result in results:
         measures[result.measure] = {key: result.provenance.get(key) for key in ("source", "parameters", "backend")}

@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import pandas as pd
 
@@ -13,6 +13,8 @@ from pgdl.formats.documents import children
 from pgdl.formats.locations import BUNDLED
 from pgdl.progress import note
 from pgdl.report import files
+from pgdl.report.rows import EntryKind
+from pgdl.report.stored import results_from_file
 from pgdl.running.cache import cache_folder
 from pgdl.running.entries import Entry, is_kit_folder, path_entry, submission_folder
 from pgdl.running.options import Options, Running
@@ -23,7 +25,8 @@ from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
 from pgdl.tasks.predictions import SUFFIX
 from pgdl.tasks.task import Locations, find_tasks, reference_file, task_folders
-from pgdl.workflows.judging import Judge, Row, provenance, results_from_files
+from pgdl.workflows.judging import Judge, provenance
+from pgdl.workflows.standings import public_provenance, public_standing, standings
 
 
 def leaderboard(
@@ -31,24 +34,29 @@ def leaderboard(
     tasks: Locations = None,
     *,
     trust: bool = False,
+    organizer: bool = False,
     metric: Metric = "cmi",
     target: Target = "gap",
     permutations: int | None = None,
     out: str | Path | None = None,
     **running: Unpack[Running],
 ) -> pd.DataFrame:
-    """Rank the entries in a folder by their mean score, best first. Each runs confined unless `trust` is set."""
-    options, folder = Options(**running), files.prepare(out)
+    """Rank the entries in a folder by their mean score, best first. Each runs confined unless `trust` is set.
+
+    All that it returns and writes can be published, unless `organizer` asks for the answers and the entries' errors.
+    """
+    options, folder = Options(**running), files.reserve_report(out, "leaderboard")
     if options.debug and not trust:
         raise InputError("--debug runs entries in this process, unconfined. Add --trust if that is what you want.")
-    paths = _submissions(Path(submissions), folder)
+    outputs = [folder.path] if folder else []
+    paths = _submissions(Path(submissions), outputs)
     folders = task_folders(tasks, reference_suffices=True)
     judge = Judge(folders, metric, target, options.seed, permutations)
-    confinement = None if trust else _confinement([*folders.values()], [Path(submissions), *filter(None, [folder])])
+    confinement = None if trust else _confinement([*folders.values()], [Path(submissions), *outputs])
     results: list[Result] = []
     entries: list[Entry] = []
     with Runner(options, competition=True, confinement=confinement) as runner:
-        kinds = {}
+        kinds: dict[str, EntryKind] = {}
         for path in paths:
             try:
                 kinds[path.name] = _admit(path, runner.scratch, judge, entries, results)
@@ -61,19 +69,23 @@ def leaderboard(
         if entries and not trust and not options.scheduler:
             require_sandbox()
         results += runner.run(opened, entries)
-    scores, _ = judge(results)
-    attributes = {"metric": metric, "target": target, "confined": not trust} | provenance(options, results)
-    frame = files.frame_of(_standings(judge, scores, kinds), **attributes)
+    verdicts = judge(results)
+    board, origin = standings(verdicts, kinds), provenance(options, results)["provenance"]
+    if not organizer:
+        board, origin = list(map(public_standing, board)), public_provenance(origin)
+    frame = files.frame_of(
+        board, metric=metric, target=target, confined=not trust, organizer=organizer, provenance=origin
+    )
     if folder:
-        files.write_report(folder, "leaderboard", frame, judge.chart_data(scores))
+        files.write_report(folder, "leaderboard", frame, judge.chart_data(verdicts) if organizer else {})
     return frame
 
 
-def _submissions(folder: Path, out: Path | None) -> list[Path]:
+def _submissions(folder: Path, outputs: Sequence[Path]) -> list[Path]:
     if not folder.is_dir() or is_kit_folder(folder):
         raise InputError(f"{folder}: is not a folder of entries. Give the folder that holds them.")
     paths = [path for path in children(folder) if path.is_dir() or path.suffix.lower() in (".py", ".zip", SUFFIX)]
-    paths = [path for path in paths if not (out and out.resolve().is_relative_to(path.resolve()))]
+    paths = [path for path in paths if not any(out.resolve().is_relative_to(path.resolve()) for out in outputs)]
     if ignored := [path.name for path in children(folder) if path not in paths]:
         note(f"Not entries: {', '.join(ignored)}")
     if not paths:
@@ -87,7 +99,7 @@ def _ready_files(path: Path) -> list[Path]:
     return [file for file in children(path) or [path] if file.suffix == SUFFIX and not file.is_symlink()]
 
 
-def _admit(path: Path, scratch: Path, judge: Judge, entries: list[Entry], results: list[Result]) -> str:
+def _admit(path: Path, scratch: Path, judge: Judge, entries: list[Entry], results: list[Result]) -> EntryKind:
     """Add the submission to `entries` if it is code, or its values to `results`; returns its kind."""
     contents = path
     if path.is_dir() or path.suffix.lower() == ".zip":
@@ -102,7 +114,8 @@ def _admit(path: Path, scratch: Path, judge: Judge, entries: list[Entry], result
     tasks = list(judge.scorers)
     # A lone file is named for its entry, and can only be for the one task.
     only_task = tasks[0] if contents.is_file() and len(tasks) == 1 else None
-    found = results_from_files(path.name, {only_task or file.stem: file for file in ready}, tasks)
+    by_task = {only_task or file.stem: file for file in ready}
+    found = [r for task in tasks if task in by_task for r in results_from_file(path.name, task, by_task[task])]
     if not found:
         raise InputError(f"{path}: has values for none of the tasks. Put a <task>{SUFFIX} for each in a folder.")
     for task in tasks:
@@ -118,34 +131,3 @@ def _confinement(tasks: Sequence[Path], others: Sequence[Path]) -> Confinement:
     specs = [importlib.util.find_spec(name) for name in ("pgdl", "pgdl_measures")]
     libraries = [folder for spec in specs if spec for folder in spec.submodule_search_locations or ()]
     return Confinement(tuple(libraries), tuple(str(path.resolve()) for path in [*hidden, BUNDLED, cache_folder()]))
-
-
-def _standings(judge: Judge, scores: list[Row], kinds: dict[str, str]) -> list[Row]:
-    order = sorted(kinds, key=lambda name: -judge.overall[name].score)
-    standings = []
-    for name in order:
-        overall, own = judge.overall[name], [row for row in scores if row["measure"] == name]
-        failures: list[dict[str, Any]] = [
-            {"task": row["task"]} | failure
-            for row in own
-            for failure in row["failures"]
-            if failure["status"] != "skipped"
-        ]
-        lost = sum(row["partial"] for row in own)
-        low, high = overall.interval
-        standings.append({
-            "rank": 1 + sum(judge.overall[other].score > overall.score for other in order),
-            "submission": name,
-            "score": overall.score,
-            "low": low,
-            "high": high,
-            "tied_with": [other for other in order if other != name and overall.tied_with(judge.overall[other])],
-            "status": "ok" if not lost else "failed" if lost == len(own) else "partial",
-            "kind": kinds[name],
-            "outside_rule": any(row["outside_rule"] for row in own),
-            "seconds": sum(row["seconds"] for row in own),
-            "chance": None if lost else sum(row["chance"] or 0 for row in own) / len(own),
-            "tasks": {row["task"]: row["counted"] for row in own},
-            "failures": failures,
-        })  # fmt: skip
-    return standings

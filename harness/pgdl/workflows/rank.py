@@ -46,7 +46,7 @@ def rank(
 
     Values are those of the given seed; `repeats` seeds in all show which neighbours are tied.
     """
-    options, folder = Options(**running), files.prepare(out)
+    options, folder = Options(**running), files.reserve_report(out, "ranking")
     paths = find_models([models] if isinstance(models, str | Path) else list(models))
     homes = {path.absolute().parent for path in paths.values()}
     home = homes.pop() if len(homes) == 1 else None

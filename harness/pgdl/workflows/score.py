@@ -1,24 +1,22 @@
 """`pgdl.score` and `pgdl.predict`."""
 
 import time
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack
 
 import pandas as pd
 
 from pgdl.errors import InputError
-from pgdl.formats.documents import a_few, children
 from pgdl.report import files
+from pgdl.report.results_folder import ResultsFolder
+from pgdl.report.stored import read_stored
 from pgdl.running.entries import Specs
 from pgdl.running.options import Options, Running
-from pgdl.running.results import Result
 from pgdl.running.runner import Runner
 from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
-from pgdl.tasks.predictions import SUFFIX
 from pgdl.tasks.task import Locations, find_tasks, task_folders
-from pgdl.workflows.judging import Judge, provenance, results_from_files
+from pgdl.workflows.judging import Judge, provenance, score_rows
 
 DEFAULT_MEASURE = "geometric-mean-noise-stability"
 
@@ -40,10 +38,13 @@ def score(
     `.predict` files to score as well, or instead. `frame.attrs["overall"]` has the means over tasks.
     """
     start, options = time.monotonic(), Options(**running)
-    folder = files.prepare(out)
     measures = measures or (() if predictions else DEFAULT_MEASURE)
     judge = Judge(task_folders(tasks, reference_suffices=not measures), metric, target, options.seed, permutations)
-    results = _stored(predictions, list(judge.scorers)) if predictions else []
+    stored = read_stored(predictions, list(judge.scorers)) if predictions else []
+    results = [result for measure in stored for result in measure.results]
+    folder = None if out is None else ResultsFolder(out, stored)
+    if folder and not measures:
+        folder.reserve([], list(judge.scorers), files.report_names("scores"))
     if measures:
         opened = find_tasks(tasks)
         judge.require_entries(opened)
@@ -51,13 +52,15 @@ def score(
             entries = runner.entries(measures)
             if taken := {entry.label for entry in entries} & {result.measure for result in results}:
                 raise InputError(f"a folder of predictions and a measure are both named {min(taken)}. Rename it.")
+            if folder:
+                folder.reserve([entry.label for entry in entries], list(judge.scorers), files.report_names("scores"))
             results += runner.run(opened, entries)
-    rows, overall = judge(results)
+    verdicts = judge(results)
+    rows, overall = score_rows(verdicts), [verdict.mean for verdict in verdicts]
     frame = files.frame_of(rows, overall=overall, metric=metric, target=target, **provenance(options, results))
     if folder:
-        files.write_results(folder, results)
-        files.write_kit_scores_for(folder, rows, time.monotonic() - start)
-        files.write_report(folder, "scores", frame, judge.chart_data(rows))
+        report = files.report_files("scores", frame, judge.chart_data(verdicts))
+        folder.write(results, rows, report, time.monotonic() - start)
     return frame
 
 
@@ -69,31 +72,13 @@ def predict(
     **running: Unpack[Running],
 ) -> pd.DataFrame:
     """Values alone, which needs no reference data: a row for each measure, task and model."""
-    options, folder, opened = Options(**running), files.prepare(out), find_tasks(tasks)
+    options, opened = Options(**running), find_tasks(tasks)
+    folder = None if out is None else ResultsFolder(out)
     with Runner(options, opened) as runner:
-        results = runner.run(opened, runner.entries(measures or DEFAULT_MEASURE))
+        entries = runner.entries(measures or DEFAULT_MEASURE)
+        if folder:
+            folder.reserve([entry.label for entry in entries], [task.name for task in opened])
+        results = runner.run(opened, entries)
     if folder:
-        files.write_results(folder, results)
-    return files.frame_of([vars(result) for result in results])
-
-
-def _stored(locations: str | Path | Iterable[str | Path], tasks: Sequence[str]) -> list[Result]:
-    """A folder of `.predict` files is one measure, and so is each such folder inside it."""
-    found: dict[str, dict[str, Path]] = {}
-    for path in map(Path, [locations] if isinstance(locations, str | Path) else locations):
-        holders = [inner for inner in (path, *filter(Path.is_dir, children(path))) if _predict_files(inner)]
-        if not holders:
-            raise InputError(f"{path}: holds no {SUFFIX} file. Give the folder that `pgdl predict --out` wrote.")
-        for holder in holders:
-            if not any(file.stem in tasks for file in _predict_files(holder)):
-                raise InputError(
-                    f"{holder}: has {a_few(file.name for file in _predict_files(holder))}, and the tasks are "
-                    f"{a_few(tasks)}. Give the task that they are for, or name each file <task>{SUFFIX}."
-                )
-            name = holder.resolve().name
-            found[str(holder) if name in found else name] = {file.stem: file for file in _predict_files(holder)}
-    return [result for name, paths in found.items() for result in results_from_files(name, paths, tasks)]
-
-
-def _predict_files(path: Path) -> list[Path]:
-    return [file for file in (children(path) if path.is_dir() else [path]) if file.suffix == SUFFIX and file.is_file()]
+        folder.write(results)
+    return files.frame_of(results)

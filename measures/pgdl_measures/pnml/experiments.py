@@ -66,7 +66,7 @@ def run_experiment(
     if name not in EXPERIMENTS:
         raise pgdl.InputError(f"unknown experiment {name!r}; known: {', '.join(EXPERIMENTS)}.")
     if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)
+        toolkit.reserve_files(out, name, figure=True)
     if data is None:
         task = pgdl.open_task(
             Path(model).absolute().parent if isinstance(model, str | Path) and Path(model).is_dir() else None
@@ -83,8 +83,7 @@ def run_experiment(
     frame = pd.DataFrame(rows)
     frame.attrs.update(unit="nats", inputs=len(setup.test), layers=list(layers), seed=seed, **vars(tuning))
     if out is not None:
-        toolkit.save_frame(out, name, frame)
-        figure.savefig(Path(out) / f"{name}.png", dpi=130)
+        toolkit.save_frame(out, name, frame, figure)
     return frame
 
 

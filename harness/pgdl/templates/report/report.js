@@ -110,7 +110,7 @@ function drawRanking() {
 makeSortable(element("results"));
 if (data?.scores) {
   drawScores();
-} else if (data) {
+} else if (data?.ranking) {
   element("measure").addEventListener("change", drawRanking);
   drawRanking();
 }

@@ -7,14 +7,17 @@ from pathlib import Path
 from pgdl.errors import InputError
 from pgdl.formats.documents import children
 from pgdl.progress import note
+from pgdl.report.files import plain_data
 from pgdl.report.page import render_page
+from pgdl.report.stored import results_from_file
 from pgdl.running.entries import is_kit_folder, path_entry
 from pgdl.running.options import Options
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
 from pgdl.tasks.predictions import SUFFIX, write_predictions
 from pgdl.tasks.task import find_tasks, task_folders
-from pgdl.workflows.judging import Judge, Row, results_from_files
+from pgdl.workflows.judging import Judge
+from pgdl.workflows.standings import public_standing, standings
 
 ENTRY = "submission"
 
@@ -46,17 +49,15 @@ def score(reference: Path, predictions: Path, output: Path) -> None:
     results = []
     for task, scorer in judge.scorers.items():
         try:
-            found = results_from_files(ENTRY, {task: predictions / f"{task}{SUFFIX}"}, [task])
+            found = results_from_file(ENTRY, task, predictions / f"{task}{SUFFIX}")
             judge.require_known(task, [result.model for result in found], "which the submission names")
         except InputError as error:
             found = [Result(ENTRY, task, model, "missing", reason=str(error)) for model in scorer.reference.models]
         results += found
-    rows, overall = judge(results)
-    by_task = {column_key(number): row["counted"] for number, row in enumerate(rows)}
-    (output / "scores.json").write_text(json.dumps({"score": overall[0]["score"]} | by_task))
-    # Participants read this page, so it gets no gap and no hyperparameter: only what `rows` says of their entry.
-    public: list[Row] = [row | {"tau_by_hyperparameter": {}, "values": {}} for row in rows]
-    page = render_page("scores", public, {"overall": overall, "metric": "cmi", "target": "gap"}, None)
+    (standing,) = map(public_standing, standings(judge(results), {ENTRY: "kit"}))
+    by_task = {column_key(number): counted for number, counted in enumerate(standing.tasks.values())}
+    (output / "scores.json").write_text(json.dumps({"score": standing.score} | by_task))
+    page = render_page("submission", [plain_data(standing)], {"metric": "cmi", "target": "gap"}, None)
     (output / "detailed_results.html").write_text(page, encoding="utf-8")
 
 
