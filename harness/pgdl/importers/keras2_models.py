@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import h5py
 import keras
 from keras import ops
 
 from pgdl.errors import InputError
 from pgdl.importers.keras2 import Builder, assign
-from pgdl.importers.weights import open_hdf5, read_arrays, read_weights
+from pgdl.importers.weights import read_weights
 
 _MODELS = ("Sequential", "Functional", "Model")
 # What `a + b` or `tf.nn.relu(a)` became in a graph.
@@ -57,10 +58,10 @@ def read_keras2_archive(config: dict[str, Any], path: Path, weights: IO[bytes]) 
         for number in range(len(layer.weights))
     ]
     variables = [variable for layer in layers for variable in layer.weights]
-    with open_hdf5(path, weights) as file:
+    with h5py.File(weights) as file:
         if not all(place in file for place in places):
             raise InputError(f"{path}: its weights are not where Keras 2.15 usually puts them. Save it as an .h5 file.")
-        assign(layers, variables, read_arrays(path, [file[p] for p in places], [tuple(v.shape) for v in variables]))
+        assign(layers, variables, [file[p][()] for p in places])
     return model
 
 
