@@ -1,7 +1,10 @@
 """The exceptions that pgdl and its measures raise on purpose."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class InputError(ValueError):

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from pgdl.cli import leaderboard, measures, rank, scoring, tasks
-from pgdl.errors import InputError
+from pgdl.errors import DISK_FULL, InputError
 from pgdl.plugins import catalogue as plugins
 from pgdl.progress import printable
 
@@ -27,9 +27,7 @@ class _Main(click.Group):
         except BrokenPipeError:
             raise
         except (InputError, OSError) as error:
-            named = isinstance(error, OSError) and error.filename
-            message = f"{error.filename}: {error.strerror}. Check that path." if named else str(error)  # type: ignore[union-attr]
-            click.echo(f"Error: {printable(message)}", err=True)
+            click.echo(f"Error: {printable(_message(error))}", err=True)
             ctx.exit(2)
         except KeyboardInterrupt:
             click.echo("\nInterrupted. The same command resumes from what was finished.", err=True)
@@ -37,6 +35,14 @@ class _Main(click.Group):
 
     def _from_plugins(self) -> dict[str, click.Command]:
         return {str(command.name): command for plugin in plugins.installed() for command in plugin.commands}
+
+
+def _message(error: InputError | OSError) -> str:
+    if isinstance(error, OSError) and error.errno in DISK_FULL:
+        return f"{error.filename or 'a file'}: cannot be written, since its disk is full. Free some space."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Check that path."
+    return str(error)
 
 
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -65,6 +65,7 @@ def fetch(**arguments: Any) -> None:
     "--docker-image", metavar="NAME", help="Built from the bundle's Dockerfile.  [default: pgdl-worker:latest]"
 )
 @click.option("--time-limit", type=float, default=300, show_default=True, metavar="SECONDS", help="For each model.")
+@click.option("--queue", metavar="VHOST", help="A Codabench queue of your own. The default one stops a run at 600 s.")
 def export(**arguments: Any) -> None:
     """Write a Codabench competition bundle."""
     click.echo(pgdl.export_task(**{key: value for key, value in arguments.items() if value is not None}))

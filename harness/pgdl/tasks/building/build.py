@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import shutil
+import math
 import tempfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,14 +11,17 @@ import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.backends.startup import start_keras
-from pgdl.data.shards import write_shards
 from pgdl.data.sources import as_float, find_source
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few, read_json
+from pgdl.formats.writing import sole_writer, write_whole, writing_to
 from pgdl.progress import note, progress
 from pgdl.running.pool import Pool
 from pgdl.running.process import Worker, WorkerLost, cores
+from pgdl.tasks.building.places import Places
 from pgdl.tasks.building.recipe import DataSettings, Recipe, Settings, read_recipe
+
+_LARGEST_LOT = 8
 
 
 def build_task(
@@ -35,16 +37,17 @@ def build_task(
     arrays = prepare_arrays(data or (beside if beside.exists() else plan.data.source), plan.data)
     if arrays["x_train"].ndim != 4 and any(model.family != "mlp" or model.augment for model in models):
         raise InputError(f'{path}: the data are not images. Use family = "mlp", without augmentation.')
-    folder = Path(out) / "input_data" / path.stem
-    _claim(folder, plan, models, arrays)
-    stored = slice(plan.data.stored_test_size)
-    write_shards(folder / "dataset_1/train", arrays["x_train"], arrays["y_train"])
-    write_shards(folder / "dataset_1/test", arrays["x_test"][stored], arrays["y_test"][stored])
-    records = Path(out) / "reference_data" / path.stem / "training"
-    records.mkdir(parents=True, exist_ok=True)
-    _train_missing(folder, records, models, arrays, jobs or cores())
-    _write_reference(records, sorted(plan.grid), models)
-    return folder
+    places, stored = Places(Path(out).expanduser(), path.stem), slice(plan.data.stored_test_size)
+    with writing_to(places.root):
+        places.claim(_digest(plan, models, arrays))
+    with sole_writer(places.task):
+        with writing_to(places.task):
+            places.add_shards("train", arrays["x_train"], arrays["y_train"])
+            places.add_shards("test", arrays["x_test"][stored], arrays["y_test"][stored])
+        _train_missing(places, models, arrays, jobs or cores())
+        with writing_to(places.reference):
+            _write_reference(places, sorted(plan.grid), models)
+    return places.task
 
 
 def prepare_arrays(location: str | Path, settings: DataSettings) -> dict[str, Array]:
@@ -80,61 +83,77 @@ def _images(x: Array, shrink: int) -> Array:
     return np.asarray(blocks.mean(axis=(2, 4)))
 
 
-def _claim(folder: Path, plan: Recipe, models: list[Settings], arrays: dict[str, Array]) -> None:
+def _digest(plan: Recipe, models: list[Settings], arrays: dict[str, Array]) -> str:
     """Models of another recipe, or of other data, must never be resumed as if they were this one's."""
     digest = hashlib.sha256(repr([plan.data.stored_test_size, *(m.model_dump() for m in models)]).encode())
     for array in arrays.values():
         digest.update(np.ascontiguousarray(array).data)
-    stamp = folder / "recipe.sha256"
-    if folder.exists() and any(folder.iterdir()) and not (stamp.exists() and stamp.read_text() == digest.hexdigest()):
-        raise InputError(f"{folder}: was not built from this recipe and data. Delete it, or choose another --out.")
-    folder.mkdir(parents=True, exist_ok=True)
-    stamp.write_text(digest.hexdigest())
+    return digest.hexdigest()
 
 
-def _train_missing(folder: Path, records: Path, models: list[Settings], arrays: dict[str, Array], jobs: int) -> None:
-    def train(worker: Worker, index: int) -> Iterator[int]:
+def _train_missing(places: Places, models: list[Settings], arrays: dict[str, Array], jobs: int) -> None:
+    def train(worker: Worker, indices: list[int]) -> Iterator[int]:
         try:
-            worker.call(_train, folder / f"model_{index}", records / f"{index}.json", models[index], saved)
+            worker.call(_train, places, {index: models[index] for index in indices}, saved)
         except WorkerLost as lost:
-            raise InputError(f"training model_{index} failed: {lost.reason}. Run again to resume.") from None
-        yield index
+            unfinished = a_few(f"model_{index}" for index in indices if not places.model(index).exists())
+            raise InputError(f"training {unfinished} failed: {lost.reason}. Run again to resume.") from None
+        yield from indices
 
-    missing = [index for index in range(len(models)) if not (folder / f"model_{index}").exists()]
+    missing = {index: model for index, model in enumerate(models) if not places.model(index).exists()}
     if not missing:
         return
-    with tempfile.TemporaryDirectory() as scratch, progress(f"Training {folder.name}", len(missing)) as advance:
+    lots = _lots(missing, jobs)
+    with tempfile.TemporaryDirectory() as scratch, progress(f"Training {places.name}", len(missing)) as advance:
         saved = Path(scratch) / "arrays.npz"
         np.savez(saved, allow_pickle=False, **arrays)
-        with Pool(min(jobs, len(missing))) as pool:
-            for index in pool.work_through(missing, train):
-                metrics = read_json(records / f"{index}.json")
+        with Pool(min(jobs, len(lots))) as pool:
+            for index in pool.work_through(lots, train):
+                metrics = read_json(places.record(index))
                 note("model_{}: train {train_acc:.4f}, test {test_acc:.4f}, {epochs} epochs".format(index, **metrics))
                 advance(1)
 
 
-def _train(folder: Path, record: Path, settings: Settings, arrays: Path) -> None:
+def _lots(models: dict[int, Settings], jobs: int) -> list[list[int]]:
+    """Models that share a compiled program, in lots that are small enough to keep every worker busy."""
+    alike: dict[str, list[int]] = {}
+    for index, model in models.items():
+        alike.setdefault(model.program_key, []).append(index)
+    size = min(_LARGEST_LOT, math.ceil(len(models) / (3 * jobs)))
+    return [indices[start : start + size] for indices in alike.values() for start in range(0, len(indices), size)]
+
+
+def _train(places: Places, models: dict[int, Settings], arrays: Path) -> None:
     start_keras()
-    from pgdl.tasks.building.training import train_into
+    from pgdl.tasks.building.training import train_alike
 
-    train_into(folder, record, settings, arrays, zlib.crc32(settings.model_dump_json().encode()) >> 1)
+    train_alike(places, models, arrays)
 
 
-def _write_reference(records: Path, names: list[str], models: list[Settings]) -> None:
-    reference = records.parent / "model_configs.json"
-    known = read_json(reference) if reference.exists() else {}
+def _write_reference(places: Places, names: list[str], models: list[Settings]) -> None:
+    """Add the newly trained models' accuracies. Whatever else the file holds stays, the user's additions too."""
+    entries = read_json(places.reference) if places.reference.exists() else {}
     values = {name: list(dict.fromkeys(getattr(model, name) for model in models)) for name in names}
-    entries = {}
+    records, short_of_target = [], []
     for index, model in enumerate(models):
-        record = records / f"{index}.json"
-        if not record.exists() and str(index) not in known:
-            raise InputError(f"{reference}: has lost model_{index}. Delete that model's folder, and build again.")
-        hparams = {name: {"possible_values": values[name], "current_value": getattr(model, name)} for name in names}
-        metrics = read_json(record) if record.exists() else known[str(index)]["metrics"]
-        entries[str(index)] = {"hparams": hparams, "metrics": metrics}
-    reference.write_text(json.dumps(entries, indent=1) + "\n")
-    shutil.rmtree(records)
-    if short := [
-        f"model_{i}" for i, m in enumerate(models) if entries[str(i)]["metrics"]["train_acc"] < m.target_accuracy
-    ]:
-        note(f"{a_few(short)} stopped at max_epochs, short of target_accuracy.")
+        key = f"model_{index}" if f"model_{index}" in entries else str(index)
+        if (record := places.record(index)).exists():
+            hparams = {name: {"possible_values": values[name], "current_value": getattr(model, name)} for name in names}
+            metrics = read_json(record)
+            entry = entries.setdefault(key, {"hparams": hparams})
+            entry["metrics"] = entry.get("metrics", {}) | metrics
+            records.append(record)
+            if metrics["train_acc"] < model.target_accuracy:
+                short_of_target.append(f"model_{index}")
+        elif key not in entries:
+            raise InputError(
+                f"{places.reference}: has lost model_{index}. Delete that model's folder, and build again."
+            )
+    if records:
+        write_whole(places.reference, json.dumps(entries, indent=1) + "\n")
+        for record in records:
+            record.unlink()
+        if not any(records[0].parent.iterdir()):
+            records[0].parent.rmdir()
+    if short_of_target:
+        note(f"{a_few(short_of_target)} stopped at max_epochs, short of target_accuracy.")

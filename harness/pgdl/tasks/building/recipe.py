@@ -35,6 +35,12 @@ class Settings(Section, frozen=True, extra="forbid"):
     max_epochs: int = Field(default=300, ge=1)
     seed: int = Field(default=0, ge=0, lt=2**31)
 
+    @property
+    def program_key(self) -> str:
+        """The same for models that one compiled program can train."""
+        free = {"learning_rate", "weight_decay", "augment", "target_accuracy", "max_epochs", "seed"}
+        return self.model_dump_json(exclude=free)
+
 
 class DataSettings(Section, frozen=True, extra="forbid"):
     source: str

@@ -1,10 +1,10 @@
-"""Training one model to its stopping rule, each epoch in one compiled call."""
+"""Training models to their stopping rule, each epoch in one compiled call."""
 
 import json
-import shutil
-from collections.abc import Callable
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -14,103 +14,137 @@ from pgdl.arrays import Array
 from pgdl.backends import backend
 from pgdl.backends.tensors import Tensor
 from pgdl.data.examples import Data
+from pgdl.formats.writing import draft_of, write_whole, writing_to
 from pgdl.tasks.building.families import new_model, save_initial_weights, save_model
+from pgdl.tasks.building.places import Places
 from pgdl.tasks.building.recipe import Settings
 
 _ACCURACY_BATCH = 250
-# By architecture: a task's models share a few, and tracing one takes as long as dozens of epochs.
-_compiled: dict[Any, Callable[..., Any]] = {}
+_LONGEST_GRADIENT = 5.0  # keeps SGD's first steps from killing a deep network that has no normalization
 
 
-def train_into(folder: Path, record: Path, settings: Settings, arrays: Path, seed: int) -> None:
-    """Train a model on the arrays saved in `arrays`, and write its `record` and its folder, whole or not at all."""
+class State(NamedTuple):
+    """All that a step of training changes."""
+
+    weights: Tensor  # the trainable ones as one vector, so that an update is a few operations at any depth
+    statistics: list[Tensor]  # the others: moving averages, and the seeds of dropout
+    optimizer: list[Tensor]
+
+
+def train_alike(places: Places, models: Mapping[int, Settings], arrays: Path) -> None:
+    """Train models of one `Settings.program_key`. Each one's folder appears whole, after its record."""
     with np.load(arrays) as saved:
-        train, test = Data(saved["x_train"], saved["y_train"], seed), Data(saved["x_test"], saved["y_test"])
-    classes, shape = int(max(train.y.max(), test.y.max())) + 1, train.x.shape[1:]
-    keras.utils.set_random_seed(seed)
-    trainer = Trainer(new_model(settings, shape, classes), settings)
-    draft = folder.with_name(f".{folder.name}")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir()
-    save_initial_weights(draft, trainer.model)
-    epochs = trainer.fit(train)
-    save_model(draft, trainer.model, settings)
-    metrics = {"train_acc": trainer.accuracy(train), "test_acc": trainer.accuracy(test), "test_size": len(test)}
-    record.write_text(json.dumps(metrics | {"epochs": epochs}))
-    draft.rename(folder)
+        x, y, test = saved["x_train"], saved["y_train"], Data(saved["x_test"], saved["y_test"])
+    classes = int(max(y.max(), test.y.max())) + 1
+    trainer = None
+    for index, settings in models.items():
+        seed = zlib.crc32(settings.model_dump_json().encode()) >> 1
+        keras.utils.set_random_seed(seed)
+        model, train = new_model(settings, x.shape[1:], classes), Data(x, y, seed)
+        trainer = trainer or Trainer(model, settings, train)
+        with writing_to(places.task), draft_of(places.model(index)) as draft:
+            draft.mkdir()
+            save_initial_weights(draft, model)
+            epochs = trainer.fit(model, settings, train)
+            save_model(draft, model, settings)
+            state = trainer.state_of(model)
+            accuracies = {"train_acc": trainer.accuracy(state, train), "test_acc": trainer.accuracy(state, test)}
+            write_whole(places.record(index), json.dumps(accuracies | {"test_size": len(test), "epochs": epochs}))
 
 
 class Trainer:
-    def __init__(self, model: keras.Model, settings: Settings) -> None:
-        self.model, self.settings = model, settings
-        # One flat vector makes an update a handful of operations, however many layers there are.
-        self._weights = ops.concatenate([ops.ravel(variable) for variable in model.trainable_variables])
-        self._state = [ops.convert_to_tensor(variable.value) for variable in model.non_trainable_variables]
+    """Serves every model that is like `example`, since tracing takes as long as dozens of epochs."""
 
-    def fit(self, data: Data) -> int:
+    def __init__(self, example: keras.Model, settings: Settings, data: Data) -> None:
+        self._example = example
+        self._batch_size = min(settings.batch_size, len(data))
+        self._flat = keras.Variable(_flat_weights(example))
+        if settings.optimizer == "adam":
+            self._optimizer = keras.optimizers.Adam(beta_1=settings.momentum)
+        else:
+            self._optimizer = keras.optimizers.SGD(momentum=settings.momentum, clipnorm=_LONGEST_GRADIENT)
+        self._optimizer.build([self._flat])
+        state, batch = self.state_of(example), np.arange(self._batch_size)[None]
+        self._epoch = backend.compiled(self._run_epoch, [data.x[batch], data.y[batch]], [state, ops.zeros(2)])
+        self._labels = backend.compiled(self._predict, [data.x[:1]], state)
+
+    def state_of(self, model: keras.Model) -> State:
+        """With an optimizer that has taken no step."""
+        statistics = [ops.convert_to_tensor(variable.value) for variable in model.non_trainable_variables]
+        return State(_flat_weights(model), statistics, [ops.zeros(v.shape, v.dtype) for v in self._optimizer.variables])
+
+    def fit(self, model: keras.Model, settings: Settings, data: Data) -> int:
         """Train until the clean training set is fitted to the target accuracy; returns the epochs taken."""
-        settings, rng = self.settings, data.rng("training")
-        size = min(settings.batch_size, len(data))
-        moments = [ops.zeros_like(self._weights), ops.zeros_like(self._weights), ops.zeros(())]
+        state, rng, size = self.state_of(model), data.rng("training"), self._batch_size
         for epoch in range(1, settings.max_epochs + 1):
             batches = rng.permutation(len(data))[: len(data) // size * size].reshape(-1, size)
-            x = (flip_and_crop(data.x, rng) if settings.augment else data.x)[batches]
+            x = flip_and_crop(data.x, rng) if settings.augment else data.x
             # A slow model is eased into its minimum over the second half of the epochs allowed.
             rate = settings.learning_rate * min(1, 2.02 - 2 * epoch / settings.max_epochs)
-            rates = np.array([rate, settings.momentum, settings.weight_decay], np.float32)
-            shared = [self._weights, self._state, moments, rates]
-            (self._weights, self._state, moments), hits = self._run(self._epoch, [x, data.y[batches]], shared)
-            running = float(np.mean(ops.convert_to_numpy(hits)))
-            if running > settings.target_accuracy - 0.03 or epoch % 10 == 0:  # noqa: SIM102
-                if self.accuracy(data) >= settings.target_accuracy:
-                    break
-        variables = self.model.trainable_variables + self.model.non_trainable_variables
-        for variable, value in zip(variables, self._split(self._weights) + self._state, strict=True):
+            rates = ops.convert_to_tensor([rate, settings.weight_decay], "float32")
+            examples = [ops.convert_to_tensor(x[batches]), ops.convert_to_tensor(data.y[batches])]
+            state, batch_accuracies = self._epoch(examples, [state, rates])
+            nearly_there = np.mean(ops.convert_to_numpy(batch_accuracies)) > settings.target_accuracy - 0.03
+            if (nearly_there or epoch % 10 == 0) and self.accuracy(state, data) >= settings.target_accuracy:
+                break
+        variables = model.trainable_variables + model.non_trainable_variables
+        for variable, value in zip(variables, self._split(state.weights) + state.statistics, strict=True):
             variable.assign(value)
         return epoch
 
-    def accuracy(self, data: Data) -> float:
+    def accuracy(self, state: State, data: Data) -> float:
         batches = (data.x[start : start + _ACCURACY_BATCH] for start in range(0, len(data), _ACCURACY_BATCH))
-        labels = [self._run(self._predict, [batch], [self._weights, self._state]) for batch in batches]
-        return float(np.mean(np.concatenate([ops.convert_to_numpy(part) for part in labels]) == data.y))
-
-    def _run(self, method: Callable[..., Any], batched: list[Array], shared: list[Any]) -> Any:
-        structure = self.settings.model_dump(include={"family", "width", "depth", "stride", "dense", "dropout"})
-        key = (method.__name__, str(structure), self.settings.optimizer, batched[0].shape[1:], shared[0].shape[0])
-        if key not in _compiled:
-            _compiled[key] = backend.compiled(lambda rows, rest: method(*rows, *rest), batched, shared)
-        return _compiled[key](*keras.tree.map_structure(ops.convert_to_tensor, (batched, shared)))
+        labels = [ops.convert_to_numpy(self._labels([ops.convert_to_tensor(batch)], state)) for batch in batches]
+        return float(np.mean(np.concatenate(labels) == data.y))
 
     def _split(self, weights: Tensor) -> list[Tensor]:
-        shapes = [tuple(variable.shape) for variable in self.model.trainable_variables]
+        shapes = [tuple(variable.shape) for variable in self._example.trainable_variables]
         parts = ops.split(weights, np.cumsum([np.prod(shape) for shape in shapes])[:-1].tolist())
         return [ops.reshape(part, shape) for part, shape in zip(parts, shapes, strict=True)]
 
-    def _predict(self, x: Tensor, weights: Tensor, state: list[Tensor]) -> Tensor:
-        return ops.argmax(self.model.stateless_call(self._split(weights), state, x, training=False)[0], axis=1)
+    def _predict(self, batch: list[Tensor], state: State) -> Tensor:
+        logits, _ = self._example.stateless_call(self._split(state.weights), state.statistics, batch[0], training=False)
+        return ops.argmax(logits, axis=1)
 
-    def _epoch(self, x: Tensor, y: Tensor, weights: Tensor, state: Any, moments: Any, rates: Tensor) -> Any:
-        rate, momentum, weight_decay = ops.unstack(rates)
+    def _run_epoch(self, batches: list[Tensor], start: list[Any]) -> Any:
+        """`batches` are inputs (steps, batch, ...) and labels (steps, batch). Gives the state, and each accuracy."""
+        first_state, rates = start
+        rate, weight_decay = ops.unstack(rates)
 
-        def step(carried: Any, batch: Any) -> tuple[Any, Tensor]:
-            weights, state, (mean, square, count) = carried
-            logits, pullback, state = backend.vjp(
-                lambda flat: self.model.stateless_call(self._split(flat), state, batch[0], training=True), weights
-            )
-            truth = ops.one_hot(batch[1], logits.shape[1])
-            gradient = pullback((ops.softmax(logits) - truth) / x.shape[1]) + weight_decay * weights
-            if self.settings.optimizer == "adam":
-                count += 1
-                mean = momentum * mean + (1 - momentum) * gradient
-                square = 0.999 * square + 0.001 * gradient * gradient
-                change = mean / (ops.sqrt(square) + 1e-7) * (ops.sqrt(1 - 0.999**count) / (1 - momentum**count))
-            else:
-                # Clipping keeps the first steps of a deep net without normalization from killing it.
-                mean = change = momentum * mean + gradient * ops.minimum(1.0, 5 / (ops.norm(gradient) + 1e-12))
-            hits = ops.mean(ops.cast(ops.equal(ops.argmax(logits, axis=1), batch[1]), "float32"))
-            return [weights - rate * change, list(state), [mean, square, count]], hits
+        def step(state: State, batch: list[Tensor]) -> tuple[State, Tensor]:
+            x, y = batch
 
-        return backend.scan(step, [weights, list(state), list(moments)], [x, y])
+            def forward(weights: Tensor) -> Any:
+                return self._example.stateless_call(self._split(weights), state.statistics, x, training=True)
+
+            logits, pullback, statistics = backend.vjp(forward, state.weights)
+            # The slope of the mean cross-entropy in the logits is (softmax - one-hot) / batch size.
+            slope = (ops.softmax(logits) - ops.one_hot(y, logits.shape[1])) / self._batch_size
+            weights, optimizer = self._update(state, pullback(slope) + weight_decay * state.weights, rate)
+            accuracy = ops.mean(ops.cast(ops.equal(ops.argmax(logits, axis=1), y), "float32"))
+            return State(weights, list(statistics), optimizer), accuracy
+
+        return backend.scan(step, first_state, batches)
+
+    def _update(self, state: State, gradient: Tensor, rate: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The weights and the optimizer's variables after one step."""
+        optimizer, variables = self._optimizer, self._optimizer.variables
+        values = [
+            rate if variable.name == "learning_rate" else value
+            for variable, value in zip(variables, state.optimizer, strict=True)
+        ]
+        if keras.backend.backend() == "jax":
+            (weights,), values = optimizer.stateless_apply(values, [gradient], [state.weights])
+            return weights, list(values)
+        # On TensorFlow, Keras's optimizers have no stateless form.
+        for variable, value in zip([self._flat, *variables], [state.weights, *values], strict=True):
+            variable.assign(value)
+        optimizer.apply([gradient])
+        return ops.convert_to_tensor(self._flat), [ops.convert_to_tensor(variable) for variable in variables]
+
+
+def _flat_weights(model: keras.Model) -> Tensor:
+    return ops.concatenate([ops.ravel(variable) for variable in model.trainable_variables])
 
 
 def flip_and_crop(x: Array, rng: np.random.Generator) -> Array:

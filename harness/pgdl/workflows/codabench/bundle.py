@@ -12,18 +12,25 @@ from typing import Any
 from PIL import Image
 
 from pgdl.errors import InputError
+from pgdl.formats.writing import draft_of, writing_to
 from pgdl.importers.files import ModelFiles
+from pgdl.progress import note
 from pgdl.running.digests import files_below
 from pgdl.tasks.task import REFERENCE_FILE, Locations, Task, find_tasks, reference_file
 from pgdl.workflows.codabench.programs import column_key
+from pgdl.workflows.codabench.seal import require_replaceable, seal
 from pgdl.workflows.judging import Judge
 
 DOCKER_IMAGE = "pgdl-worker:latest"
+# Codabench's limits: on a whole run in its default queue, and on the fields of its database.
+DEFAULT_QUEUE_SECONDS = 600
+_LONGEST_RUN = 2**31 - 1
+_LONGEST_TITLE, _LONGEST_IMAGE_NAME, _LONGEST_COLUMN_TITLE = 256, 128, 36
 _OVERVIEW = """# Predict generalization
 
 Submit a zip with a `complexity.py` that defines `complexity(model, dataset)`, or with one Python file that defines
 one `@pgdl.measure`. It is given a trained model and its training set, and returns a number that should be larger
-where the generalization gap is larger. It may take {seconds:g} seconds on each model.
+where the generalization gap is larger. {limits}
 
 A task's score, from 0 to 100, is the conditional mutual information between the order of these numbers and the
 order of the gaps. A task on which any model has no value counts as zero. Entries are ranked by the mean over tasks.
@@ -38,43 +45,78 @@ def export_task(
     title: str | None = None,
     docker_image: str = DOCKER_IMAGE,
     time_limit: float = 300,
+    queue: str | None = None,
 ) -> Path:
-    """Write a bundle in which entries see the models and the training shards, and nothing else. Returns its path."""
+    """Write a bundle in which entries see the models and the training shards, and nothing else. Returns its path.
+
+    `queue` is the vhost of a Codabench queue of your own. The default queue stops a whole run at 600 seconds.
+    """
     opened = sorted(find_tasks(tasks), key=lambda task: task.name)
     Judge({task.name: task.path for task in opened}, "cmi", "gap", 0, 0).require_entries(opened)
-    path = Path(out or ".")
-    path = path if path.suffix == ".zip" else path / f"{opened[0].name}-codabench.zip"
+    path = Path(out or ".").expanduser()
+    path = path if path.suffix.lower() == ".zip" else path / f"{opened[0].name}-codabench.zip"
+    title = title or _shortened(f"PGDL: {', '.join(task.name for task in opened)}", _LONGEST_TITLE)
     if not 0 < time_limit < 1e9:
         raise InputError("the time limit must be positive and finite.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    try:
+    if len(title) > _LONGEST_TITLE or len(docker_image) > _LONGEST_IMAGE_NAME:
+        raise InputError(
+            f"Codabench takes {_LONGEST_TITLE} characters in a title, and {_LONGEST_IMAGE_NAME} in an image's name. "
+            "Shorten --title or --docker-image."
+        )
+    require_replaceable(path)
+    models = sum(len(task.models) for task in opened)
+    # On a queue of one's own, every model gets its time, and opening them all gets as long as a default run.
+    run_seconds = min(round(DEFAULT_QUEUE_SECONDS + (time_limit * models if queue else 0)), _LONGEST_RUN)
+    limits = f"It may take {time_limit:g} seconds on each model."
+    if time_limit * models > run_seconds:
+        share = f"{models} models, which is {run_seconds / models:.3g} seconds a model, opening it included"
+        limits = (
+            f"The whole run may take {run_seconds} seconds for {share}. No one model may take over "
+            f"{min(time_limit, run_seconds):g} seconds."
+        )
+        note(f"Codabench stops a run at {run_seconds} seconds for {share}. For more, give a --queue of your own.")
+    competition = _competition(opened, title, docker_image, run_seconds) | ({"queue": queue} if queue else {})
+    with writing_to(path), draft_of(path) as draft:
         with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as bundle:
-            competition = _competition(
-                opened, title or f"PGDL: {', '.join(t.name for t in opened)}", docker_image, time_limit
-            )
             bundle.writestr("competition.yaml", json.dumps(competition, indent=2, ensure_ascii=False))  # JSON is YAML
-            bundle.writestr("overview.md", _OVERVIEW.format(seconds=time_limit))
+            bundle.writestr("overview.md", _OVERVIEW.format(limits=limits))
             bundle.writestr("terms.md", _TERMS)
             bundle.writestr("Dockerfile", _dockerfile())
             Image.new("RGB", (128, 128), "#1f5f8b").save(logo := io.BytesIO(), "PNG")
             bundle.writestr("logo.png", logo.getvalue())
-            _add_program(
-                bundle, "ingestion_program", f"ingest /app/input_data /app/ingested_program /app/output {time_limit:g}"
-            )
+            ingest = f"ingest /app/input_data /app/ingested_program /app/output {time_limit:g}"
+            _add_program(bundle, "ingestion_program", ingest)
             _add_program(bundle, "scoring_program", "score /app/input/ref /app/input/res /app/output")
             for task in opened:
-                models = [file for model in task.models.values() for file in ModelFiles.at(model).existing()]
-                for file in [*models, *task.train.files]:
-                    bundle.write(file, Path("input_data", task.name, file.relative_to(task.path)))
-                bundle.write(str(reference_file(task.path)), f"reference_data/{task.name}/{REFERENCE_FILE}")
-        return draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+                _add_task(bundle, task)
+            seal(bundle)
+        require_replaceable(path)
+    return path
 
 
-def _competition(tasks: list[Task], title: str, docker_image: str, time_limit: float) -> dict[str, Any]:
-    columns = {"score": "Mean score"} | {column_key(number): task.name for number, task in enumerate(tasks)}
+def _add_task(bundle: zipfile.ZipFile, task: Task) -> None:
+    models = [file for model in task.models.values() for file in ModelFiles.at(model).existing()]
+    for file in [*models, *task.train.files]:
+        bundle.write(file, Path("input_data", task.name, file.relative_to(task.path)))
+    bundle.write(str(reference_file(task.path)), f"reference_data/{task.name}/{REFERENCE_FILE}")
+
+
+def _shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def _column_title(number: int, task: Task) -> str:
+    """A long name keeps both ends, and gets its number, so that no two titles become one."""
+    if len(task.name) <= _LONGEST_COLUMN_TITLE:
+        return task.name
+    end = task.name[-14:]
+    return _shortened(f"{number + 1}: {task.name}", _LONGEST_COLUMN_TITLE - len(end)) + end
+
+
+def _competition(tasks: list[Task], title: str, docker_image: str, run_seconds: int) -> dict[str, Any]:
+    columns = {"score": "Mean score"} | {
+        column_key(number): _column_title(number, task) for number, task in enumerate(tasks)
+    }
     parts = ("input_data", "reference_data", "ingestion_program", "scoring_program")
     return {
         "version": 2,
@@ -91,7 +133,8 @@ def _competition(tasks: list[Task], title: str, docker_image: str, time_limit: f
             "name": "Competition",
             "description": "All tasks",
             "start": datetime.date.today().isoformat(),
-            "execution_time_limit": round(600 + time_limit * sum(len(task.models) for task in tasks)),
+            "execution_time_limit": run_seconds,
+            "hide_prediction_output": True,  # a good entry's values would give the answers away
             "tasks": [0],
         }],
         "leaderboards": [{
