@@ -8,7 +8,7 @@ import numpy as np
 
 import pgdl
 from pgdl.data.shards import write_shards
-from pgdl.importers.sequential import read_sequential
+from pgdl.importers.competition import read_sequential
 from pgdl.importers.weights import write_weights
 from pgdl.tasks.building.families import save_initial_weights
 from pgdl.tasks.specimens import clustered_data, fit_last_layer

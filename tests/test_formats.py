@@ -4,17 +4,15 @@ import subprocess
 import zipfile
 
 import h5py
-import keras
 import numpy as np
 import pytest
 
 import pgdl
-from helpers import MODELS, PGDL, ROOT, edit_json, measure_file, reference_of, run, run_json, write
+from helpers import MODELS, PGDL, edit_json, measure_file, reference_of, run, run_json, write
 from pgdl.data.shards import write_shards
 from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import read_json
-from pgdl.importers.sequential import read_sequential
-from pgdl.importers.weights import read_weights, write_weights
+from pgdl.importers.competition import read_sequential
 from pgdl.tasks.building.recipe import read_recipe
 from pgdl.tasks.predictions import read_predictions
 from pgdl.tasks.reference import read_reference
@@ -101,51 +99,6 @@ def test_check_finds_a_model_that_loads_but_is_not_the_one_described(task):
     shutil.copy(task / "model_0/weights_init.hdf5", task / "model_0/weights.hdf5")
     checks = run_json("tasks", "check", task, "--debug", exit_code=1)["checks"]
     assert [row["model"] for row in checks if not row["passed"]] == ["model_0"]
-
-
-def test_keras_2_spellings(tmp_path):
-    entries = [
-        {"layer_name": "Convolution2D", "filters": "4", "kernel_size": [3.0, 3.0], "input_shape": [8, 8, 3]},
-        {"layer_name": "BatchNormalization", "axis": [3], "fused": True, "renorm": False},
-        {"layer_name": "LeakyReLU", "alpha": 0.25},
-        {"layer_name": "DepthwiseConv2D", "kernel_size": 1, "groups": 1, "kernel_initializer": "glorot_uniform"},
-        {"layer_name": "GlobalAvgPool2D"},
-        {"Layer_Name": "dense", "Units": 2.0, "kernel_regularizer": {"class_name": "L1L2", "config": {"l2": 0.1}}},
-    ]
-    model = read_sequential(
-        write(tmp_path / "c.json", json.dumps({"model_config": entries, "input_shape": [8.0, 8, 3]}))
-    )
-    assert (model.output_shape, model.layers[2].negative_slope, len(model.layers)) == ((None, 2), 0.25, 6)
-
-
-def test_weights_are_matched_by_order(tmp_path):
-    layers = [[np.full((2, 2), index, np.float32)] for index in range(12)]
-    write_weights(tmp_path / "w.hdf5", layers)
-    assert [array[0, 0] for array in read_weights(tmp_path / "w.hdf5", [(2, 2)] * 12)] == list(range(12))
-
-
-def test_saved_models_with_code_are_refused(tmp_path):
-    model = keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: 2 * x), keras.layers.Dense(2)])
-    for name in ("m.keras", "m.h5"):
-        model.save(tmp_path / name)
-        with pytest.raises(pgdl.InputError, match="Lambda layer, which is refused"):
-            pgdl.load_network(tmp_path / name)
-
-
-@pytest.mark.parametrize("file", ["submissions/models/residual-keras2.h5", "tests/data/residual-keras2.keras"])
-def test_a_keras_2_model_with_a_nested_block_and_operators(file):
-    """The expected figures are those that Keras 2.15 gave when it saved the file."""
-    net, data = pgdl.load_network(ROOT / file), pgdl.load_data("fashion-small")
-    assert net.accuracy(data) == 1498 / 1500
-    probabilities = keras.ops.softmax(net.logits(data.x[:1]))[0]
-    np.testing.assert_allclose([probabilities[0], probabilities[5]], [9.3141416e-08, 7.2706153e-04], rtol=1e-3)
-
-
-def test_hard_sigmoid_keeps_its_keras_2_slope(tmp_path):
-    config = {"model_config": [{"layer_name": "Activation", "activation": "hard_sigmoid"}], "input_shape": [1]}
-    assert float(
-        read_sequential(write(tmp_path / "c.json", json.dumps(config)))(np.ones((1, 1)))[0, 0]
-    ) == pytest.approx(0.7)
 
 
 def as_typed(document):

@@ -1,12 +1,14 @@
 import collections
 import shutil
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import pgdl
-from helpers import MODELS, ROOT, small_task, write
+from helpers import MODELS, ROOT, randomized, small_task, write
+from pgdl.importers.weights import write_weights
 
 PRELUDE = "import collections, os\nimport numpy as np\nimport tensorflow as tf\n"
 # What a submission of 2020 does, and what that gives on model_0 of the bundled task.
@@ -45,6 +47,33 @@ CONTRACT = {
         41,
     ),
     "collections": ("return int(isinstance([], collections.Iterable))", 1),
+    "lr": ("return tf.optimizers.Adam(lr=0.25).learning_rate + tf.keras.optimizers.SGD(lr=0.5).lr", 0.75),
+    "names": ("return sum(w.name.endswith('kernel:0') and 'conv2d' in w.name for w in model.weights)", 2),
+    "watching variables": (
+        """with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(model.trainable_variables)
+        total = tf.reduce_sum(model(tf.ones((3, 28, 28, 1))))
+    return tape.gradient(total, model.trainable_variables)[-1][0]""",
+        3,
+    ),
+    "a model of the first layer": (
+        """x, first = np.ones((1, 28, 28, 1), "float32"), model.layers[0]
+    part, function = tf.keras.Model(model.input, first.output), tf.keras.backend.function([first.input], [first.output])
+    return int(np.allclose(part(x), first(x)) and np.allclose(function([x])[0], first(x)))""",
+        1,
+    ),
+    "training by position": ("return tf.reduce_sum(tf.keras.layers.Dropout(0.5)(tf.ones((1, 9)), False))", 9),
+    "an empty batch": ("return model(np.zeros((0, 28, 28, 1), 'float32')).shape[1]", 10),
+    "every way to import Keras": (
+        """import keras, keras.backend as B, tensorflow.keras.backend as K, tensorflow.python.keras.layers as L
+    from keras.layers.core import Dense as A
+    from tensorflow import keras as ours
+    from tensorflow.keras.layers import Dense
+    from tensorflow.python.keras.layers import Dense as C
+    kinds = (keras.layers.Dense, L.Dense, A, ours.layers.Dense, Dense, C, tf.compat.v1.keras.layers.Dense)
+    return sum(isinstance(model.layers[-1], kind) for kind in kinds) + (B.function is K.function)""",
+        8,
+    ),
 }
 
 
@@ -60,6 +89,46 @@ def test_the_contract_and_the_apis_of_2020(one_model, tmp_path, case):
     (result,) = pgdl.predict(one_model, tmp_path / "entry", debug=True).itertuples()
     assert result.value == expected
     assert not (hasattr(collections, "Iterable") or hasattr(tf, "enable_eager_execution") or "int" in vars(np))
+    assert tf.keras.Model is keras.Model
+
+
+def keras3_task(tmp_path, middle):
+    """A task of one residual model in Keras 3's format, with initial weights that are half its trained ones."""
+    task, layers = small_task(tmp_path, MODELS[:1]), keras.layers
+    inputs, shared = keras.Input((28, 28, 1)), layers.Conv2D(3, 3, padding="same", activation="relu")
+    x = layers.BatchNormalization()(layers.Conv2D(3, 3, strides=4)(inputs / 2))
+    x = layers.Add()([x, shared(middle(shared(x)))])
+    head = keras.Sequential([layers.GlobalAveragePooling2D(), layers.Dropout(0.5), layers.Dense(10)])
+    model = randomized(keras.Model(inputs, head(x)))
+    for file in (task / "model_0").iterdir():
+        file.unlink()
+    model.save(task / "model_0/model.keras")
+    write_weights(task / "model_0/weights_init.hdf5", [[weight / 2 for weight in model.get_weights()]])
+    return task, model
+
+
+def test_a_keras_3_model_is_rebuilt_in_keras_2(tmp_path):
+    task, model = keras3_task(tmp_path, keras.layers.LeakyReLU(0.1))
+    body = """assert isinstance(model, tf.keras.Model)
+    assert all(np.array_equal(2 * a, b) for a, b in zip(model.initial_weights, model.get_weights(), strict=True))
+    return model(tf.ones((1, 28, 28, 1)))[0, 3]"""
+    write(tmp_path / "entry/complexity.py", f"{PRELUDE}def complexity(model, dataset):\n    {body}\n")
+    (result,) = pgdl.predict(task, tmp_path / "entry", debug=True).itertuples()
+    assert result.value == pytest.approx(float(model(np.ones((1, 28, 28, 1)))[0, 3]), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        (lambda: keras.layers.Activation("hard_sigmoid"), "compute something else"),
+        (keras.layers.RMSNormalization, "Keras 2 has no RMSNormalization"),
+    ],
+)
+def test_a_keras_3_model_that_keras_2_cannot_match_is_declined(tmp_path, layer, reason):
+    task, _ = keras3_task(tmp_path, layer())
+    write(tmp_path / "entry/complexity.py", "def complexity(model, dataset): return 1")
+    (result,) = pgdl.predict(task, tmp_path / "entry", debug=True).itertuples()
+    assert (result.status, reason in result.reason) == ("unsupported", True)
 
 
 def test_a_zip_with_a_folder_siblings_and_program_dir(task, tmp_path):

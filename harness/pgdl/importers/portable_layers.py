@@ -67,7 +67,9 @@ def keras3_layer(name: str, arguments: dict[str, Any]) -> Any:
     for key in inspect.signature(kind).parameters:
         if key.endswith(TRAINING_ONLY) and isinstance(arguments.get(key), str):
             kept[key] = arguments[key]
-    return kind(**kept, trainable=arguments.get("trainable", True), dtype="float32")
+    layer = kind(**kept, dtype="float32")
+    layer.trainable = arguments.get("trainable", True)
+    return layer
 
 
 def _keras3_name(name: str) -> str | None:

@@ -1,6 +1,7 @@
 """Models that Keras 2 saved, built with tf_keras."""
 
 import contextlib
+import functools
 import inspect
 import json
 from collections.abc import Iterator
@@ -12,7 +13,6 @@ import tensorflow as tf
 import tf_keras
 from tensorflow.core.protobuf import saved_model_pb2
 from tf_keras.protobuf import saved_metadata_pb2
-from tf_keras.src.saving.legacy.serialization import SharedObjectLoadingScope
 
 from pgdl.importers.keras_files.forms import MODEL_CLASSES
 from pgdl.importers.keras_files.limits import check_activation, limited_weights
@@ -57,8 +57,9 @@ def default_settings() -> Iterator[None]:
 
 
 def build_model(config: dict[str, Any]) -> tf_keras.Model:
-    vetted = Keras2().vetted(config)
-    with default_settings(), limited_weights(tf_keras.layers.Layer), SharedObjectLoadingScope():
+    dialect = Keras2()
+    vetted = dialect.vetted(config)
+    with default_settings(), limited_weights(tf_keras.layers.Layer), tf_keras.utils.custom_object_scope(dialect.shared):
         model = tf_keras.layers.deserialize(vetted, use_legacy_format=True)
         if not model.built and (shape := _recorded_input_shape(vetted)):
             model.build(shape)
@@ -95,6 +96,20 @@ def _recorded_input_shape(config: dict[str, Any]) -> Any:
     return (config.get("build_config") or {}).get("input_shape")
 
 
+class _SharedLayer:
+    """Stands in for the class of a layer that several nested models use, which tf_keras would make once for each."""
+
+    def __init__(self, entry: dict[str, Any]) -> None:
+        self._entry = entry
+
+    @functools.cached_property
+    def _layer(self) -> Any:
+        return tf_keras.layers.deserialize(self._entry, use_legacy_format=True)
+
+    def from_config(self, _: Any) -> Any:
+        return self._layer
+
+
 class Keras2(Dialect):
     """Its entries name no module, which makes tf_keras look classes up among its own and import nothing."""
 
@@ -102,6 +117,7 @@ class Keras2(Dialect):
         modules = (tf_keras.initializers, tf_keras.regularizers, tf_keras.constraints)
         self._training = {name for module in modules for name, item in vars(module).items() if inspect.isclass(item)}
         self._layers = {name for name, item in vars(tf_keras.layers).items() if inspect.isclass(item)}
+        self.shared: dict[str, _SharedLayer] = {}
 
     def class_names(self) -> set[str]:
         return self._layers | self._training | _UNLISTED
@@ -140,4 +156,8 @@ class Keras2(Dialect):
         if isinstance(arguments, dict):
             # It bears on training alone, and some of the layers that store it do not take it back.
             arguments.pop("rng_type", None)
+        if (number := entry.pop("shared_object_id", None)) is not None and name not in self._training:
+            stand_in = f"shared {name} {number}"
+            self.shared.setdefault(stand_in, _SharedLayer(entry))
+            return entry | {"class_name": stand_in, "config": {}}
         return entry

@@ -41,7 +41,7 @@ def _check_activations(model: keras.Model) -> None:
     for operation in getattr(model, "operations", model.layers):
         if isinstance(operation, keras.Model):
             _check_activations(operation)
-        elif model.built:
+        elif hasattr(operation, "output"):
             for output in keras.tree.flatten(operation.output):
                 check_activation(operation.name, output.shape[1:])
 
@@ -82,6 +82,8 @@ class _Keras3(Dialect):
         is_operation = ".ops." in module if module else "dtype" not in entry["config"]
         candidates = self._public | self._operations if is_operation else self._operations | self._public
         kind = candidates[name]
+        if shape := entry["config"].get("build_input_shape"):  # where an .h5 file has it
+            entry = {"build_config": {"input_shape": shape}} | entry
         path = get_name_from_symbol(kind) or f"{kind.__module__}.{kind.__name__}"
         module, _, name = path.rpartition(".")
         return entry | {"module": module, "class_name": name, "registered_name": None}

@@ -40,7 +40,8 @@ def read_saved_model(path: Path) -> Any:
     except Refused as refusal:
         raise InputError(f"{path}: {refusal}") from None
     except Exception as error:  # Keras raises many kinds for a bad file
-        raise InputError(f"{path}: Keras cannot rebuild it: {summary(error)} Save it again with model.save.") from None
+        fix = "If it loads in your own program, pass the loaded model to pgdl.Network."
+        raise InputError(f"{path}: Keras cannot rebuild it: {summary(error)} {fix}") from None
 
 
 def summary(error: BaseException) -> str:
@@ -88,7 +89,10 @@ def _read_saved_model_folder(metadata: Path) -> Any:
             "its weights, variables/variables.index and variables.data-*, are missing. Copy the whole folder."
         )
     model = _built(keras2.build_model(keras2.saved_model_config(metadata)))
-    keras2_weights.load_checkpoint_weights(model, checkpoint)
+    with tempfile.TemporaryDirectory(prefix="pgdl-") as folder:
+        link = Path(folder) / "variables"  # TensorFlow would take brackets in the real path for a pattern
+        link.symlink_to(checkpoint.parent.resolve())
+        keras2_weights.load_checkpoint_weights(model, link / checkpoint.name)
     return model
 
 

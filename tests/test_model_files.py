@@ -1,0 +1,372 @@
+import io
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import h5py
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+import pgdl
+from helpers import ROOT, write
+from pgdl.importers.competition import read_competition_model, read_sequential
+from pgdl.importers.keras_files.forms import saved_model_files
+from pgdl.importers.keras_files.reading import read_saved_model
+from pgdl.importers.unreadable import describe_unreadable
+from pgdl.importers.weights import read_weights, write_weights
+
+pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
+RNG = np.random.default_rng(0)
+L2, L3 = tf_keras.layers, keras.layers
+
+
+def scrambled(model):
+    """No two weights alike, so that one in the wrong place shows."""
+    model.set_weights([RNG.uniform(0.1, 1, np.shape(weight)) for weight in model.get_weights()])
+    for layer in model.layers:
+        if type(layer).__name__ == "Normalization":
+            layer.finalize_state()
+    return model
+
+
+def assert_same(path, model):
+    x = RNG.integers(0, 5, (3, *model.input_shape[1:])).astype("float32")
+    read = read_saved_model(path)
+    assert (type(read), read.count_params()) == (type(model), model.count_params())
+    np.testing.assert_allclose(read(x, training=False), model(x, training=False), rtol=1e-5)
+
+
+def small(framework=tf_keras):
+    layers = framework.layers
+    return scrambled(framework.Sequential([framework.Input((4,)), layers.Dense(4), layers.Dense(4), layers.Dense(2)]))
+
+
+def keras2_images():
+    inputs, shared = tf_keras.Input((6, 6, 3)), L2.Conv2D(3, 1, activation=L2.LeakyReLU(0.1))
+    x = tf_keras.Sequential([L2.RandomFlip(), L2.RandomRotation(0.1), L2.RandomContrast(0.1), L2.RandomCrop(4, 4)])(
+        inputs
+    )
+    x = L2.Normalization()(tf.nn.bias_add(x[:, :, :, ::-1], [1.0, 0, 2]) / 100 + np.float32([1, 2, 3]))
+    block = tf_keras.Sequential(
+        [L2.Conv2D(3, 1, activation="hard_sigmoid"), L2.BatchNormalization(renorm=True), shared]
+    )
+    x = tf.concat([shared(x), block(x)], axis=-1)
+    x = tf.reshape(tf.reduce_mean(x[:, 1:], axis=(1, 2)), (-1, 6))
+    return tf_keras.Model(inputs, L2.Dense(2, activation=tf.nn.leaky_relu)(x))
+
+
+def keras2_text():
+    inputs = tf_keras.Input((4,))
+    x = L2.Bidirectional(L2.GRU(2, return_sequences=True))(L2.Embedding(5, 3)(inputs))
+    x = L2.TimeDistributed(L2.Dense(4, trainable=False))(x + L2.MultiHeadAttention(2, 2)(x, x))
+    return tf_keras.Model(inputs, L2.RNN([L2.SimpleRNNCell(2), L2.SimpleRNNCell(2)])(x))
+
+
+def keras3_images():
+    inputs, shared = keras.Input((6, 6, 3)), L3.Conv2D(3, 1, activation=L3.LeakyReLU(0.1))
+    x = L3.Normalization()(L3.RandomFlip()(inputs) / 2 + 1)
+    block = keras.Sequential([L3.Conv2D(3, 1, activation="hard_sigmoid"), L3.BatchNormalization()])
+    x = keras.ops.mean(L3.Add()([shared(x), shared(block(x))]) + x, axis=(1, 2))
+    return keras.Model(inputs, L3.Dense(2, activation=tf.nn.leaky_relu)(x))
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        *((make, name) for make in (keras2_images, keras2_text) for name in ("m.h5", "m.keras", "saved [1]")),
+        *((keras3_images, name) for name in ("m.h5", "m.keras")),
+    ],
+)
+def test_a_saved_model_computes_what_it_did(tmp_path, make, name):
+    model = scrambled(make())
+    model.compile("adam", loss=lambda y, z: (y - z) ** 2, metrics=[lambda y, z: z])
+    saved = tmp_path / name.split()[0]
+    model.save(saved, **({} if saved.suffix else {"save_traces": False}))
+    assert_same(saved.rename(tmp_path / name), model)
+
+
+@pytest.mark.parametrize("framework", [keras, tf_keras])
+def test_the_forms_are_told_by_content(tmp_path, framework):
+    model = small(framework)
+    model.save(tmp_path / "a.keras")
+    model.save(tmp_path / "a.h5")
+    assert_same(shutil.copy(tmp_path / "a.keras", tmp_path / "zip.h5"), model)
+    assert_same(shutil.copy(tmp_path / "a.h5", tmp_path / "hdf5.keras"), model)
+    shutil.unpack_archive(tmp_path / "a.keras", folder := tmp_path / "outer/unzipped", "zip")
+    assert_same(folder, model)
+    (folder / "metadata.json").unlink()
+    shutil.make_archive(tmp_path / "again", "zip", folder.parent)
+    assert_same(tmp_path / "again.zip", model)
+    assert saved_model_files(tmp_path) is None
+    assert "holds several models" in describe_unreadable(tmp_path)
+
+
+@pytest.mark.parametrize(("framework", "name"), [(keras, "net.weights.h5"), (tf_keras, "net_weights.hdf5")])
+def test_an_architecture_beside_its_weights(tmp_path, framework, name):
+    model = small(framework)
+    model.save_weights(weights := tmp_path / name)
+    assert "holds weights, and no architecture" in describe_unreadable(weights)
+    write(tmp_path / "history.json", '{"loss": [1]}')
+    architecture = write(tmp_path / "net.json", model.to_json())
+    for path in (tmp_path, architecture, weights):
+        assert saved_model_files(path) == [architecture, weights]
+        assert_same(path, model)
+
+
+def rewritten(path, config=None, weights=None):
+    """A .keras file after these edits of its members."""
+    with zipfile.ZipFile(path) as archive:
+        document, store = json.loads(archive.read("config.json")), io.BytesIO(archive.read("model.weights.h5"))
+    if config:
+        config(document)
+    if weights:
+        with h5py.File(store, "r+") as file:
+            weights(file)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("config.json", json.dumps(document))
+        archive.writestr("model.weights.h5", store.getvalue())
+    return path
+
+
+@pytest.mark.parametrize("separator", ["/", "\\"])
+def test_the_layout_of_keras_2_13(tmp_path, separator):
+    def rename(file):
+        for now, then in (("dense", "dense"), ("dense_1", "dense_2"), ("dense_2", "dense_10")):
+            file.move(f"layers/{now}", f"_layer_checkpoint_dependencies{separator}{then}")
+        del file["layers"]
+
+    model = small()
+    model.save(tmp_path / "m.keras")
+    assert_same(rewritten(tmp_path / "m.keras", weights=rename), model)
+
+
+def first_dense(**changes):
+    return lambda document: document["config"]["layers"][1].update(changes)
+
+
+def its_arguments(**changes):
+    return lambda document: document["config"]["layers"][1]["config"].update(changes)
+
+
+def link_outside(file):
+    del file["layers/dense"]
+    file["layers/dense"] = h5py.ExternalLink("other.h5", "layers/dense")
+
+
+FOREIGN_FUNCTION = {"class_name": "function", "module": "canary", "config": "sing", "registered_name": "sing"}
+BAD_ARCHIVES = {
+    "custom layer": ({"config": first_dense(module="canary", class_name="Block")}, "'Block', which is not part of"),
+    "namesake": ({"config": first_dense(module="canary")}, "'Dense', which is not part of Keras"),
+    "Keras's own tools": ({"config": first_dense(module="keras.callbacks", class_name="CSVLogger")}, "not part of"),
+    "function": ({"config": its_arguments(activation=FOREIGN_FUNCTION)}, "'sing', which is not part of Keras"),
+    "named function": ({"config": its_arguments(activation="deserialize")}, "is not one of Keras's"),
+    "lambda": ({"config": its_arguments(activation={"class_name": "__lambda__", "config": {}})}, "lambda function"),
+    "Lambda": ({"config": first_dense(class_name="Lambda")}, "Lambda layer, which is refused"),
+    "vocabulary": ({"config": first_dense(class_name="StringLookup", config={"vocabulary": "words"})}, "open files"),
+    "huge": ({"config": its_arguments(units=10**12)}, "pass the limit"),
+    "misfit": ({"config": its_arguments(units=5)}, "shape"),
+    "missing weights": ({"weights": lambda file: file.pop("layers/dense_2")}, "weights|variables"),
+    "link": ({"weights": link_outside}, "never followed"),
+}
+
+
+@pytest.mark.parametrize("framework", [keras, tf_keras])
+@pytest.mark.parametrize("fault", BAD_ARCHIVES)
+def test_a_bad_model_is_refused_and_nothing_is_imported(tmp_path, monkeypatch, framework, fault):
+    monkeypatch.syspath_prepend(write(tmp_path / "canary.py", "def sing(x): return x").parent)
+    edits, message = BAD_ARCHIVES[fault]
+    small(framework).save(tmp_path / "m.keras")
+    with pytest.raises(pgdl.InputError, match=f"m.keras: .*({message})") as refusal:
+        read_saved_model(rewritten(tmp_path / "m.keras", **edits))
+    assert "canary" not in sys.modules
+    assert str(refusal.value).isprintable()
+
+
+@pytest.mark.parametrize("framework", [keras, tf_keras])
+def test_a_custom_regularizer_has_no_bearing(tmp_path, framework):
+    model = small(framework)
+    model.save(tmp_path / "m.keras")
+    edit = its_arguments(kernel_regularizer=FOREIGN_FUNCTION, kernel_initializer="mine")
+    assert_same(rewritten(tmp_path / "m.keras", edit), model)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        {"class_name": "TFOpLambda", "config": {"function": "io.write_file"}},
+        {"class_name": "SlicingOpLambda", "config": {"function": "print"}},
+        {"class_name": "TensorFlowOpLayer", "config": {"node_def": {"op": "ReadFile"}}},
+    ],
+)
+def test_only_arithmetic_is_called_between_layers(tmp_path, layer):
+    small().save(tmp_path / "m.keras")
+    with pytest.raises(pgdl.InputError, match="only plain arithmetic"):
+        read_saved_model(rewritten(tmp_path / "m.keras", first_dense(**layer)))
+
+
+def test_a_saved_model_folder_is_read_without_its_graphs(tmp_path):
+    model = small()
+    model.save(tmp_path)
+    (tmp_path / "saved_model.pb").write_bytes(b"never parsed")
+    assert_same(tmp_path, model)
+
+
+def test_what_early_releases_wrote(tmp_path):
+    """A Sequential's config as a list, attributes as bytes, and a graph operation as TensorFlow 2.0 stored it."""
+    model = small()
+    model.save(tmp_path / "m.h5")
+    layers = json.loads(model.to_json())["config"]["layers"][1:]
+    layers = [{"class_name": layer["class_name"], "config": layer["config"]} for layer in layers]
+    layers[0]["config"]["batch_input_shape"] = [None, 4]
+    node = {"name": "Abs", "op": "Abs", "input": ["x"], "attr": {"T": {"type": "DT_FLOAT"}}}
+    layers.append({"class_name": "TensorFlowOpLayer", "config": {"name": "abs", "node_def": node, "constants": {}}})
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        config = json.dumps({"class_name": "Sequential", "config": layers})
+        file.attrs.update(model_config=np.bytes_(config), keras_version=np.bytes_("2.0.5"))
+    assert_same(tmp_path / "m.h5", model)
+
+
+def zipped(member):
+    contents = io.BytesIO()
+    with zipfile.ZipFile(contents, "w") as archive:
+        archive.writestr(member, "x" * 100)
+    return contents.getvalue()
+
+
+OTHER_FORMATS = {
+    "PyTorch": zipped("net/data.pkl"),
+    "NumPy arrays": zipped("w.npy"),
+    "pickle": pickle.dumps({}),
+    "ONNX": b"\x08\x08\x12\x07pytorch",
+    "safetensors": b'\x08\0\0\0\0\0\0\0{"w":{}}',
+    "TensorFlow Lite": b"\x1c\0\0\0TFL3",
+    "Hugging Face": b'{"architectures": ["BertModel"]}',
+    "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
+    "web page": b"\n<!DOCTYPE html>",
+    "truncated": zipped("config.json")[:50],
+    "not a model": b"hello",
+}
+
+
+@pytest.mark.parametrize("name", OTHER_FORMATS)
+def test_another_format_is_named_whatever_its_suffix(tmp_path, name):
+    for path in (tmp_path / "m.h5", tmp_path / "m.bin"):
+        path.write_bytes(OTHER_FORMATS[name])
+        with pytest.raises(pgdl.InputError, match=f"m\\.\\w+: .*{name}") as refusal:
+            read_saved_model(path)
+        assert ("truncated" in str(refusal.value).split(": ")[1]) == (name == "truncated")
+
+
+def test_recognizing_files_imports_no_framework():
+    code = "import sys, pgdl.importers.competition; print({'keras', 'tensorflow'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("file", ["submissions/models/residual-keras2.h5", "tests/data/residual-keras2.keras"])
+def test_a_keras_2_model_with_a_nested_block_and_operators(file):
+    """The expected figures are those that Keras 2.15 gave when it saved the file."""
+    net, data = pgdl.load_network(ROOT / file), pgdl.load_data("fashion-small")
+    assert net.accuracy(data) == 1498 / 1500
+    probabilities = keras.ops.softmax(net.logits(data.x[:1]))[0]
+    np.testing.assert_allclose([probabilities[0], probabilities[5]], [9.3141416e-08, 7.2706153e-04], rtol=1e-3)
+
+
+def config_file(folder, entries, shape):
+    return write(folder / "config.json", json.dumps({"model_config": entries, "input_shape": shape}))
+
+
+def test_keras_2_spellings(tmp_path):
+    entries = [
+        {"layer_name": "Convolution2D", "filters": "4", "kernel_size": [3.0, 3.0], "input_shape": [8, 8, 3]},
+        {"layer_name": "BatchNormalization", "axis": [3], "fused": True, "renorm": False},
+        {"layer_name": "LeakyReLU", "alpha": 0.25},
+        {"layer_name": "DepthwiseConv2D", "kernel_size": 1, "groups": 1, "kernel_initializer": "glorot_uniform"},
+        {"layer_name": "GlobalAvgPool2D"},
+        {"Layer_Name": "dense", "Units": 2.0, "kernel_regularizer": {"class_name": "L1L2", "config": {"l2": 0.1}}},
+    ]
+    config = config_file(tmp_path, entries, [8.0, 8, 3])
+    model, model2 = read_sequential(config), read_sequential(config, keras2=True)
+    assert (model.output_shape, model.layers[2].negative_slope, len(model.layers)) == ((None, 2), 0.25, 6)
+    assert (model2.output_shape, model2.layers[2].alpha, len(model2.layers)) == ((None, 2), 0.25, 6)
+
+
+def layer(name, **arguments):
+    return {"layer_name": name, **arguments}
+
+
+def portable_stack(rank):
+    return [
+        layer(f"Conv{rank}D", filters=4, kernel_size=2, strides=2, padding="same", activation="tanh"),
+        layer(f"Conv{rank}D", filters=4, kernel_size=2, dilation_rate=2, padding="same", use_bias=False),
+        layer("BatchNormalization", epsilon=0.1, scale=False),
+        layer(f"AveragePooling{rank}D", pool_size=3, strides=1, padding="same"),
+        layer(f"MaxPool{rank}D", pool_size=2, padding="same"),
+    ]
+
+
+ACTIVATIONS = "linear relu relu6 leaky_relu elu selu gelu swish silu mish tanh sigmoid softplus softsign exponential"
+PORTABLE = [
+    ([9, 2], [layer("ZeroPadding1D", padding=[1, 2]), *portable_stack(1), layer("GlobalMaxPool1D")]),
+    ([5, 6, 5, 2], [*portable_stack(3), layer("GlobalAvgPool3D", keepdims=True), layer("Flatten")]),
+    (
+        [9, 8, 2],
+        [
+            layer("ZeroPadding2D", padding=[[1, 0], [0, 2]]),
+            *portable_stack(2),
+            layer("DepthwiseConv2D", kernel_size=2, depth_multiplier=2, padding="same"),
+            layer("SeparableConv2D", filters=3, kernel_size=2),
+            layer("SpatialDropout2D", rate=0.5),
+            layer("Flatten", data_format="channels_first"),
+            layer("Dropout", rate=0.5),
+            layer("GaussianNoise", stddev=1),
+            layer("Dense", units=4),
+            layer("Reshape", target_shape=[2, 2]),
+            layer("Rescaling", scale=0.01, offset=1),
+        ],
+    ),
+    *(([20], [layer("Activation", activation=name)]) for name in (*ACTIVATIONS.split(), "softmax", "log_softmax")),
+    *(([20], [layer(name)]) for name in ("LeakyReLU", "ELU", "Softmax")),
+    ([20], [layer("ReLU", max_value=2, negative_slope=0.1, threshold=0.5)]),
+]
+
+
+def test_the_portable_layers_compute_the_same_in_keras_2_and_3(tmp_path):
+    for shape, entries in PORTABLE:
+        config, x = config_file(tmp_path, entries, shape), RNG.normal(0, 4, (3, *shape)).astype("float32")
+        original = scrambled(read_sequential(config, keras2=True))
+        original.save_weights(tmp_path / "weights.hdf5")
+        model = read_competition_model(config, tmp_path / "weights.hdf5")
+        assert isinstance(model, keras.Model)
+        np.testing.assert_allclose(model(x), original(x), rtol=1e-4, atol=1e-5, err_msg=str(entries))
+
+
+def test_any_other_config_is_built_with_keras_2(tmp_path):
+    model = read_sequential(config_file(tmp_path, [layer("Activation", activation="hard_sigmoid")], [1]))
+    assert float(model(np.ones((1, 1)))[0, 0]) == pytest.approx(0.7)
+    for entry in (layer("BatchNormalization", renorm=True), layer("RandomCrop", height=2, width=2)):
+        assert isinstance(read_sequential(config_file(tmp_path, [entry], [4, 4, 1])), tf_keras.Model)
+
+
+@pytest.mark.parametrize("framework", [keras, tf_keras])
+def test_the_settings_of_keras_do_not_change_a_config(tmp_path, framework):
+    config = config_file(tmp_path, [layer("Conv2D", filters=2, kernel_size=1)], [4, 4, 3])
+    framework.backend.set_image_data_format("channels_first")
+    framework.backend.set_floatx("float16")
+    try:
+        model = read_sequential(config, keras2=framework is tf_keras)
+    finally:
+        framework.backend.set_image_data_format("channels_last")
+        framework.backend.set_floatx("float32")
+    assert (model.output_shape, model.get_weights()[0].dtype) == ((None, 4, 4, 2), np.float32)
+
+
+def test_weights_are_matched_by_order(tmp_path):
+    layers = [[np.full((2, 2), index, np.float32)] for index in range(12)]
+    write_weights(tmp_path / "w.hdf5", layers)
+    assert [array[0, 0] for array in read_weights(tmp_path / "w.hdf5", [(2, 2)] * 12)] == list(range(12))
