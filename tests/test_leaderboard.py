@@ -139,7 +139,7 @@ def test_a_task_inside_something_readable_is_masked(tmp_path, bubblewrap):
 )
 def test_a_reply_is_data_or_refused(reply):
     with pytest.raises(ValueError):
-        sandbox._parse("evaluate", reply)
+        sandbox.parse_reply("evaluate", reply)
 
 
 def test_without_a_sandbox_it_refuses_unless_trusted(task, tmp_path, monkeypatch):
@@ -167,7 +167,7 @@ def test_ready_predictions_need_no_models_however_they_are_packed(task, tmp_path
 
 
 def test_time_taken_while_a_model_opens_is_charged(tmp_path, bubblewrap):
-    stall = "from pgdl.running.evaluation import _Session\n_Session.open = lambda *_: time.sleep(600)"
+    stall = "from pgdl.running.evaluation import Evaluator\nEvaluator._open = lambda *_: time.sleep(600)"
     entry = measure_file(tmp_path / "entries/slow.py", "return 1", stall)
     board = pgdl.leaderboard(entry.parent, small_task(tmp_path, MODELS[:2]), jobs=1, time_limit=3)
     assert [failure["status"] for failure in board.failures[0]] == ["timeout"]

@@ -8,6 +8,8 @@ import platform
 import sys
 from collections.abc import Iterator
 
+from pgdl.backends.settings import write_settings
+
 _SETTINGS = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_ENABLE_ONEDNN_OPTS": "1",
@@ -25,8 +27,30 @@ def chosen_backend() -> str:
     return os.environ.get("KERAS_BACKEND") or "tensorflow"
 
 
+def keras_environment(backend: str = "") -> dict[str, str]:
+    """For a worker. These take precedence over `keras.json`, and hold whoever imports Keras first."""
+    backend = backend or chosen_backend()
+    modes = {"KERAS_NNX_ENABLED": "false", "KERAS_X64_MODE": "explicit_x64" if backend == "tensorflow" else "off"}
+    return {name: os.environ.get(name, value) for name, value in _SETTINGS.items()} | modes | {"KERAS_BACKEND": backend}
+
+
+def count_usable_gpus(backend: str) -> int:
+    """Imports the back end, so call it in a worker."""
+    if backend == "torch":
+        import torch
+
+        return int(torch.cuda.device_count()) if torch.cuda.is_available() else 0
+    if backend == "jax":
+        import jax
+
+        return sum(device.platform == "gpu" for device in jax.devices())
+    import tensorflow as tf
+
+    return len(tf.config.list_physical_devices("GPU"))
+
+
 def start_keras(backend: str = "", *, hurry: bool = True) -> None:
-    """`hurry` is for a process of our own, whose memory and imports are ours to tune."""
+    """`hurry` is for a process of our own, whose memory, imports and settings are ours to tune."""
     if "keras" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = backend = backend or chosen_backend()
@@ -36,6 +60,8 @@ def start_keras(backend: str = "", *, hurry: bool = True) -> None:
         import keras
 
         keras.ops.zeros(())  # the first tensor looks for devices, and reports those that it does not find
+    if hurry:
+        write_settings({})
 
 
 @contextlib.contextmanager
@@ -45,7 +71,8 @@ def _hurried(backend: str) -> Iterator[None]:
         # Else each large activation is handed back to the kernel, and faulted in again for the next batch.
         for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**29), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
-    hidden = [name for name in (*_OPTIONAL, "tensorflow" if backend == "jax" else "jax") if name not in sys.modules]
+    unused = (*_OPTIONAL, *(name for name in ("tensorflow", "jax") if name != backend))
+    hidden = [name for name in unused if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:

@@ -13,6 +13,7 @@ import click
 import pluggy
 
 from pgdl.errors import InputError, suggestion
+from pgdl.plugins.authored import importing_from_text
 from pgdl.plugins.measure import Measure, measures_in, type_name
 
 GROUP = "pgdl"
@@ -66,7 +67,7 @@ def installed() -> list[Plugin]:
     for point in sorted(entry_points(group=GROUP), key=lambda point: point.value):
         owner = point.dist.name if point.dist else point.name
         try:
-            with contextlib.redirect_stdout(sys.stderr):
+            with contextlib.redirect_stdout(sys.stderr), importing_from_text({}):
                 plugins.append(load_plugin(point.value, owner))
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"

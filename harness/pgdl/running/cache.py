@@ -1,42 +1,57 @@
-"""Results on disk, one small file each, named by the digest of what decided them."""
+"""Records on disk, one small file each, named by the digest of what decided them."""
 
 import contextlib
-import functools
 import json
 import os
-import shutil
-import tempfile
-import time
-from dataclasses import asdict
+import re
+import uuid
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import platformdirs
 
 from pgdl.progress import note
 from pgdl.running import digests
-from pgdl.running.results import Outcome
 
-FORMAT_VERSION = 1
-_KINDS = ("results", "digests")
-_WORTH_REMEMBERING = 2**20  # a smaller file is hashed as fast as its digest is looked up
-_SETTLED_SECONDS = 2  # a file could change again within one tick of the clock that stamps it
+FORMAT_VERSION = 2
+# Results that stay true; those of runs that have not finished; failures; and the digests of files.
+Shelf = Literal["results", "unfinished", "failures", "digests"]
+_RECORD_NAME = re.compile(r"[0-9a-f]{64}\.json(\.[0-9a-f]{32})?")  # with the ending of one that is being written
 
 
 def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME")  # platformdirs honours it on Linux alone
-    return Path(home, "pgdl") if home else platformdirs.user_cache_path("pgdl")
+    return Path(home, "pgdl").absolute() if home else platformdirs.user_cache_path("pgdl")
 
 
 def cache_info() -> dict[str, Any]:
-    files = {kind: list((cache_folder() / kind).glob("*/*.json")) for kind in _KINDS}
-    size = sum(path.stat().st_size for paths in files.values() for path in paths)
-    return {"folder": str(cache_folder()), "results": len(files["results"]), "bytes": size, "version": FORMAT_VERSION}
+    records = {shelf: _records_on(shelf) for shelf in get_args(Shelf)}
+    size = 0
+    for paths in records.values():
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):  # a run may be going on
+                size += path.stat().st_size
+    results = sum(len(paths) for shelf, paths in records.items() if shelf != "digests")
+    return {"folder": str(cache_folder()), "results": results, "bytes": size, "version": FORMAT_VERSION}
 
 
-def clear_cache() -> None:
-    for kind in _KINDS:
-        shutil.rmtree(cache_folder() / kind, ignore_errors=True)
+def clear_cache(shelves: Iterable[Shelf] = get_args(Shelf)) -> None:
+    """Deletes our records, and the folders that this leaves empty. Anything else there is somebody's own."""
+    for shelf in shelves:
+        records = _records_on(shelf)
+        for path in records:
+            path.unlink(missing_ok=True)
+        for folder in [*{path.parent for path in records}, cache_folder() / shelf]:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _records_on(shelf: Shelf) -> list[Path]:
+    candidates = (cache_folder() / shelf).glob("??/*")
+    return [
+        p for p in candidates if _RECORD_NAME.fullmatch(p.name) and p.name.startswith(p.parent.name) and p.is_file()
+    ]
 
 
 class Cache:
@@ -44,52 +59,47 @@ class Cache:
 
     def __init__(self, *, enabled: bool) -> None:
         self._enabled, self._folder, self._warned = enabled, cache_folder(), False
-        self._fingerprint = functools.cache(digests.fingerprint)
 
-    def get(self, key: str) -> Outcome | None:
-        if (stored := self._read("results", key)) is None:
-            return None
-        outcome = Outcome(**stored)
-        fresh = all(self._fingerprint(Path(path)) == mark for path, mark in outcome.depends.items())
-        return outcome if fresh else None
-
-    def put(self, key: str, outcome: Outcome) -> None:
-        self._write("results", key, asdict(outcome) | {"output": ""})
-
-    def file_digest(self, path: Path) -> str:
-        """Remembered for as long as the file keeps its inode, size, and times of modification and change."""
-        status = path.stat()
-        if status.st_size < _WORTH_REMEMBERING or time.time() - status.st_ctime < _SETTLED_SECONDS:
-            return digests.of_file(path)
-        key = digests.of_value([path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-        if (digest := self._read("digests", key)) is None:
-            self._write("digests", key, digest := digests.of_file(path))
-        return str(digest)
-
-    def _path(self, kind: str, key: str) -> Path:
-        return self._folder / kind / key[:2] / f"{key}.json"
-
-    def _read(self, kind: str, key: str) -> Any:
+    def read(self, shelf: Shelf, key: str) -> Any:
+        """What was written under this key, or None."""
         if self._enabled:
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                record = json.loads(self._path(kind, key).read_bytes())
-                if record["version"] == FORMAT_VERSION and record["check"] == digests.of_value(
-                    [key, record["content"]]
-                ):
+                record = json.loads(self._path(shelf, key).read_bytes())
+                if record == _record(key, record["content"]):
                     return record["content"]
         return None
 
-    def _write(self, kind: str, key: str, content: Any) -> None:
+    def write(self, shelf: Shelf, key: str, content: Any) -> None:
         if not self._enabled:
             return
-        path = self._path(kind, key)
-        record = {"version": FORMAT_VERSION, "content": content, "check": digests.of_value([key, content])}
+        path = self._path(shelf, key)
+        draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as draft:
-                Path(draft, "record").write_text(json.dumps(record))
-                Path(draft, "record").replace(path)
+            draft.write_text(json.dumps(_record(key, content)))
+            draft.replace(path)
         except OSError as error:
+            with contextlib.suppress(OSError):
+                draft.unlink()
             if not self._warned:
                 note(f"Results are not being saved in {self._folder}: {error.strerror}. The run goes on.")
             self._warned = True
+
+    def delete(self, shelf: Shelf, key: str) -> None:
+        if self._enabled:
+            with contextlib.suppress(OSError):
+                self._path(shelf, key).unlink()
+
+    def remembered_digest(self, stamp: str, compute: Callable[[], str]) -> str:
+        """The digest of some files, which are read again only when their stamp changes."""
+        key = digests.of_value(stamp)
+        if (digest := self.read("digests", key)) is None:
+            self.write("digests", key, digest := compute())
+        return str(digest)
+
+    def _path(self, shelf: Shelf, key: str) -> Path:
+        return self._folder / shelf / key[:2] / f"{key}.json"
+
+
+def _record(key: str, content: Any) -> dict[str, Any]:
+    return {"version": FORMAT_VERSION, "content": content, "check": digests.of_value([key, content])}

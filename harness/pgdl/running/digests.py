@@ -7,17 +7,17 @@ import importlib.metadata
 import json
 import os
 import platform
-import site
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from pgdl.backends.startup import chosen_backend
 from pgdl.errors import InputError
 from pgdl.formats.archives import MAX_MEMBERS
+from pgdl.plugins.authored import LIBRARY_FOLDERS
 
-_BORROWED = [folder for folder in sys.path if folder.endswith("-packages")]  # through a .pth file, as pipx does
-LIBRARY_FOLDERS = tuple(map(Path, sorted({*site.getsitepackages(), site.getusersitepackages(), *_BORROWED})))
+_ALWAYS_USED = ("pgdl", "tensorflow", "keras", "tf_keras", "numpy", "scipy")
 
 
 def of_value(value: Any) -> str:
@@ -29,11 +29,11 @@ def of_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def of_files(paths: Iterable[Path], digest: Callable[[Path], str] = of_file) -> str:
-    """Their contents, and their names relative to one another, which can be class labels."""
+def of_files(paths: Iterable[Path]) -> str:
+    """Their contents, and their names relative to one another."""
     paths = list(paths)
     root = os.path.commonpath([path.parent for path in paths]) if paths else ""
-    return of_value([(str(path.relative_to(root)), digest(path)) for path in paths])
+    return of_value([(str(path.relative_to(root)), of_file(path)) for path in paths])
 
 
 def files_below(folder: Path, suffix: str = "") -> list[Path]:
@@ -46,40 +46,34 @@ def files_below(folder: Path, suffix: str = "") -> list[Path]:
     return [path for path in found if path.is_file()]
 
 
-def fingerprint(path: Path) -> str:
-    """Of a file that a measure read. A library's is its time, since its `__init__.py` stands for all of it."""
-    try:
-        if path == Path():  # for code that opened a relative path
-            return str(Path.cwd())
-        if any(map(path.is_relative_to, LIBRARY_FOLDERS)):
-            return str(path.stat().st_mtime_ns)
-        return of_file(path) if path.is_file() else "absent"
-    except OSError:
-        return "absent"
+def files_at(places: Iterable[str | Path]) -> list[Path]:
+    """Each place that is a file, and the files below each that is a folder."""
+    return [file for place in map(Path, places) for file in (files_below(place) if place.is_dir() else [place])]
 
 
-def of_environment() -> str:
+def places_of_package(name: str) -> list[str]:
+    """The folders of an imported package, or the file of a module."""
+    module = sys.modules[name]
+    return list(module.__path__) if hasattr(module, "__path__") else [module.__file__ or ""]
+
+
+def of_harness() -> str:
+    return of_files(files_below(Path(__file__).parents[1], ".py"))
+
+
+def of_libraries() -> str:
     """Changes when any package is installed, removed or upgraded."""
     return of_value([sorted(path.name for path in folder.glob("*.dist-info")) for folder in LIBRARY_FOLDERS])
 
 
+def versions(backend: str = "") -> dict[str, str]:
+    """Of Python and the libraries that compute results on this back end, by default the chosen one."""
+    names = dict.fromkeys([*_ALWAYS_USED, backend or chosen_backend()])
+    return {"python": platform.python_version()} | {name: version for name in names if (version := _version(name))}
+
+
 @functools.cache
-def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for name in ("pgdl", "tensorflow", "keras", "numpy", "scipy", *(["jax"] if backend() == "jax" else [])):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[name] = importlib.metadata.version(name)
-    return found
-
-
-def backend() -> str:
-    """Workers are told this explicitly, so that `~/.keras/keras.json` cannot change it unseen."""
-    return os.environ.get("KERAS_BACKEND") or "tensorflow"
-
-
-def of_package(name: str) -> str:
-    """The source of an imported package or module."""
-    module = sys.modules[name]
-    if not hasattr(module, "__path__"):
-        return of_file(Path(module.__file__ or ""))
-    return of_files(file for folder in module.__path__ for file in files_below(Path(folder), ".py"))
+def _version(distribution: str) -> str | None:
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        return importlib.metadata.version(distribution)
+    return None

@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_type_hints
 
+from pgdl.data.snapshots import Snapshot
 from pgdl.errors import InputError
 from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import children
@@ -16,42 +17,58 @@ from pgdl.plugins import catalogue as plugins
 from pgdl.plugins.measure import Measure, measure
 from pgdl.running import digests
 
+if TYPE_CHECKING:
+    import pydantic
+
 Spec: TypeAlias = str | Path | Measure | Callable[..., Any]
 Specs: TypeAlias = Spec | Iterable[Spec]
+# Gives `describe` of each measure in a file. It imports the file in a worker, where a hang or a crash does no harm.
+DescribeFile: TypeAlias = Callable[["Entry"], list[dict[str, Any]]]
 KIT_FILE = "complexity.py"
+_OUR_DISTRIBUTION = "pgdl"
 
 
 @dataclass(frozen=True)
 class Entry:
     label: str
-    kind: Literal["plugin", "file", "kit", "pickle"]
-    location: str  # an entry point's value, or a path
+    # Installed; in a .py file; a submission of 2020; passed from Python; or one of pgdl's own, which is no measure.
+    kind: Literal["plugin", "file", "kit", "pickle", "function"]
+    location: str  # `module:name` for a plugin or a function, and a path for the rest
     source: str  # the digest of the code
     name: str | None = None  # which of the measures there; None for the only one
-    settings: dict[str, str] = field(default_factory=dict)
-    parameters: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)  # as the user typed them
+    parameters: dict[str, Any] = field(default_factory=dict)  # the values of all of them
     unlabelled: bool = False
+    predicts_error: bool = False
+    pure: bool = False
+    built_in: bool = False
+    places: tuple[str, ...] = ()  # the files and folders that `source` is the digest of
+    stamp: str = ""  # of those, from before they were read
 
     @property
     def owner(self) -> str:
-        """Entries of different owners never share a process."""
-        return f"{self.kind} {self.location}"
+        """Entries of different owners never share a process, so that none can change what another computes."""
+        return _OUR_DISTRIBUTION if self.built_in else f"{self.kind} {self.location} {self.name}"
 
-    @property
-    def backend(self) -> str:
-        return "tensorflow" if self.kind == "kit" else digests.backend()
+    def is_unchanged(self) -> bool:
+        try:
+            return not self.places or Snapshot.of(digests.files_at(self.places)).stamp == self.stamp
+        except InputError:
+            return False
 
 
 def describe(item: Measure, settings: dict[str, str]) -> dict[str, Any]:
     """The fields of an entry that only the measure itself can tell, as plain data."""
     values = item.bind(settings)
-    parameters = {key: v if _is_plain(v) else repr(v) for key, v in values.items()}
+    typed = ",".join(f"{key}={text}" for key, text in settings.items())
     return {
-        "label": f"{item.name}:{','.join(f'{key}={text}' for key, text in settings.items())}".removesuffix(":"),
+        "label": f"{item.name}:{typed}" if typed else item.name,
         "name": item.name,
         "settings": settings,
-        "parameters": parameters,
+        "parameters": {key: value if _is_plain(value) else repr(value) for key, value in values.items()},
         "unlabelled": item.wants_unlabelled(values),
+        "predicts_error": item.is_error_estimate(values),
+        "pure": item.pure,
     }
 
 
@@ -59,11 +76,11 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, int | str | None) or (isinstance(value, float) and math.isfinite(value))
 
 
-def resolve(specs: Specs, scratch: Path, inspect: Callable[[Entry], list[dict[str, Any]]]) -> list[Entry]:
-    """`inspect` imports a file in a worker: one that hangs or crashes on import must not do so here."""
+def resolve(specs: Specs, scratch: Path, describe_file: DescribeFile) -> list[Entry]:
+    """An entry for each measure that the specs name, under labels that differ."""
     entries: list[Entry] = []
     for spec in [specs] if isinstance(specs, str | Path) or callable(specs) else specs:
-        for entry in _entries(spec, scratch, inspect):
+        for entry in _entries(spec, scratch, describe_file):
             if entry in entries:
                 continue
             labels, number = [other.label for other in entries], 1
@@ -93,14 +110,31 @@ def path_entry(path: Path, scratch: Path) -> Entry:
     """A `.py` file, or a kit submission's folder or zip, of which nothing is imported."""
     label, path = Path(os.path.abspath(path)).name, path.resolve()  # noqa: PTH100 (a link keeps its own name)
     if path.is_file() and path.suffix == ".py":
+        entry = _with_source(Entry(label, "file", str(path), ""), [str(path)])
         # The same text beside other helpers is another measure.
-        return Entry(label, "file", str(path), digests.of_value([path.parent, digests.of_file(path)]))
+        return replace(entry, source=digests.of_value([path.parent, entry.source]))
     if not is_kit_folder(folder := submission_folder(path, scratch)):
         raise InputError(f"{path}: has no {KIT_FILE}. Give a .py file, or a folder or zip with that file in it.")
-    return Entry(label, "kit", str(folder), digests.of_files(digests.files_below(folder)))
+    return _with_source(Entry(label, "kit", str(folder), ""), [str(folder)])
+
+
+def function_entry(function: Callable[..., Any], arguments: dict[str, Any], *, unlabelled: bool) -> Entry:
+    """One of pgdl's own functions. Its source is in the harness's digest, which every key holds."""
+    location = f"{function.__module__}:{function.__name__}"
+    return Entry(
+        function.__name__, "function", location, location, parameters=arguments, unlabelled=unlabelled, built_in=True
+    )
+
+
+def return_adapter(function: Callable[..., Any]) -> "pydantic.TypeAdapter[Any]":
+    """Turns what the function returns into JSON, and back."""
+    import pydantic
+
+    return pydantic.TypeAdapter(get_type_hints(function, include_extras=True)["return"])
 
 
 def split_spec(spec: str) -> tuple[str, dict[str, str]]:
+    """`name:key=value,key=value`, as the name and the settings."""
     head, colon, tail = spec.rpartition(":")
     if not colon or Path(spec).exists():
         return spec.strip(), {}
@@ -114,18 +148,13 @@ def split_spec(spec: str) -> tuple[str, dict[str, str]]:
     return head.strip(), settings
 
 
-def _entries(spec: Spec, scratch: Path, inspect: Callable[[Entry], list[dict[str, Any]]]) -> list[Entry]:
+def _entries(spec: Spec, scratch: Path, describe_file: DescribeFile) -> list[Entry]:
     if callable(spec):
-        return [_pickled(spec if isinstance(spec, Measure) else measure(spec), scratch)]
+        return [_from_python(spec if isinstance(spec, Measure) else measure(spec), scratch)]
     name, settings = split_spec(str(spec))
     path = Path(name).expanduser()
     if name == "all":
-        claims = plugins.catalogue()
-        names = [n if len(claims[n]) == 1 else f"{n}@{p.owner}" for n in claims for p, _ in claims[n]]
-        known = {n: plugins.find_measure(n)[1].parameters for n in names}
-        if unknown := settings.keys() - {key for parameters in known.values() for key in parameters}:
-            raise InputError(f"no measure has the parameter {min(unknown)!r}. See `pgdl measures show NAME`.")
-        return [_installed(n, {key: text for key, text in settings.items() if key in known[n]}) for n in names]
+        return _all_installed(settings)
     looks_like_path = isinstance(spec, Path) or os.sep in name or path.suffix in (".py", ".zip")
     if not looks_like_path and (name in plugins.catalogue() or not path.exists()):
         return [_installed(name, settings)]
@@ -136,31 +165,48 @@ def _entries(spec: Spec, scratch: Path, inspect: Callable[[Entry], list[dict[str
         raise InputError(f"{name}: a kit submission takes no parameters. Leave out the part after the colon.")
     if entry.kind == "kit":
         return [entry]
-    return [replace(entry, **found) for found in inspect(replace(entry, settings=settings))]
+    return [replace(entry, **found) for found in describe_file(replace(entry, settings=settings))]
+
+
+def _all_installed(settings: dict[str, str]) -> list[Entry]:
+    """Each setting goes to the measures that have that parameter."""
+    parameters = {
+        name if len(claims) == 1 else f"{name}@{plugin.owner}": item.parameters
+        for name, claims in plugins.catalogue().items()
+        for plugin, item in claims
+    }
+    if unknown := settings.keys() - {key for known in parameters.values() for key in known}:
+        raise InputError(f"no measure has the parameter {min(unknown)!r}. See `pgdl measures show NAME`.")
+    return [
+        _installed(name, {key: text for key, text in settings.items() if key in known})
+        for name, known in parameters.items()
+    ]
 
 
 def _installed(name: str, settings: dict[str, str]) -> Entry:
     plugin, item = plugins.find_measure(name)
-    packages = sorted(
-        {module.partition(".")[0] for module in (plugin.target.partition(":")[0], item.function.__module__)}
-    )
-    source = digests.of_value([digests.of_package(package) for package in packages if package in sys.modules])
-    entry = Entry(kind="plugin", location=plugin.target, source=source, **describe(item, settings))
-    return replace(entry, label=entry.label.replace(item.name, name, 1)) if "@" in name else entry
+    modules = plugin.target.partition(":")[0], item.function.__module__
+    packages = sorted({module.partition(".")[0] for module in modules} & sys.modules.keys())
+    places = [place for package in packages for place in digests.places_of_package(package)]
+    built_in = plugin.owner == _OUR_DISTRIBUTION
+    entry = Entry(kind="plugin", location=plugin.target, source="", built_in=built_in, **describe(item, settings))
+    if "@" in name:
+        entry = replace(entry, label=entry.label.replace(item.name, name, 1))
+    return _with_source(entry, places)
 
 
-def _pickled(item: Measure, scratch: Path) -> Entry:
-    import cloudpickle
+def _with_source(entry: Entry, places: list[str]) -> Entry:
+    files = digests.files_at(places)
+    stamp = Snapshot.of(files).stamp
+    return replace(entry, source=digests.of_files(files), places=tuple(places), stamp=stamp)
 
-    try:
-        payload = cloudpickle.dumps(item)
-    except Exception as error:  # pickling runs whatever the objects define
-        raise InputError(
-            f"{item.name} cannot be sent to a worker ({error}). Make what it uses inside it, or pass debug=True."
-        ) from None
+
+def _from_python(item: Measure, scratch: Path) -> Entry:
+    claims = plugins.catalogue().get(item.name, [])
+    if len(claims) == 1 and claims[0][1] is item and claims[0][0].owner == _OUR_DISTRIBUTION:
+        return _installed(item.name, {})
+    from pgdl.running.shipping import pack
+
     with tempfile.NamedTemporaryFile(dir=scratch, suffix=".pickle", delete=False) as file:
-        file.write(payload)
-    # A function that is pickled by its name alone is told apart by the file that defines it.
-    home = getattr(sys.modules.get(item.function.__module__), "__file__", None)
-    source = digests.of_value([digests.of_file(Path(file.name)), home])
-    return Entry(kind="pickle", location=file.name, source=source, **describe(item, {}))
+        file.write(pack(item))
+    return Entry(kind="pickle", location=file.name, source=digests.of_file(Path(file.name)), **describe(item, {}))

@@ -1,173 +1,140 @@
-"""Inside a worker: the steps of an evaluation, each of which reports its own failure."""
+"""Inside a worker: the stages of an evaluation, each of which reports its own failure."""
 
 import contextlib
 import copy
-import functools
 import io
-import math
 import sys
 import time
-import traceback
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
 
 from pgdl.backends.startup import start_keras
 from pgdl.data.examples import Data
+from pgdl.data.published import open_published
 from pgdl.errors import InputError, Undefined, Unsupported
 from pgdl.network.fitting import conform
-from pgdl.plugins import sharing
-from pgdl.running import digests, importing
-from pgdl.running.entries import Entry
-from pgdl.running.results import Outcome
-from pgdl.running.tracking import Reads
-
-OUTPUT_KEPT = 4000
-Step = Literal["describe", "open", "import", "evaluate"]
-_PACKAGES = {"sklearn": "scikit-learn", "skimage": "scikit-image", "ot": "POT", "cv2": "opencv-python"}
-_PACKAGES |= {"PIL": "pillow", "yaml": "PyYAML"}
+from pgdl.network.network import Network
+from pgdl.plugins.authored import importing_from_text
+from pgdl.plugins.sharing import SharedFolder, sharing_through
+from pgdl.running.ambience import Ambience
+from pgdl.running.failures import reply_for_error, reply_for_value
+from pgdl.running.importing import Importer, Loaded, kit_file
+from pgdl.running.messages import OUTPUT_KEPT, Reply, Request, Stage
 
 
-@dataclass(frozen=True)
-class Request:
-    entry: Entry
-    scratch: str
-    model: str = ""
-    data: str = ""  # the folder of x.npy and y.npy
-    unlabelled: str | None = None
-    seed: int = 0
-    debug: bool = False
-    strict: bool = False  # fail a measure that changes the weights or the data
+class Evaluator:
+    """What a worker keeps from one stage to the next. It serves the entries of one owner.
 
-
-class _Session:
-    """What a worker keeps from one call to the next."""
+    Models are opened under standard settings. The entry's code runs under those that its imports left, each time.
+    """
 
     def __init__(self) -> None:
-        self.reads = Reads()
-        self.network: Any = None
-        self.function: Callable[..., Any] = print
+        self._importer = Importer()
+        self._modules: dict[str, str] = {}  # the author's that were imported here, as in `Reply.modules`
+        self._import_path = list(sys.path)
+        self._entry_ambience: Ambience | None = None
+        self._network: Network | None = None
+        self._function: Loaded | None = None
 
-    def describe(self, request: Request) -> Any:
-        return importing.describe_file(request.entry)
+    def perform(self, stage: Stage, request: Request) -> Reply:
+        if stage == "open" or request.debug:
+            start_keras(request.backend or "", hurry=not request.debug)
+        action = {"describe": self._describe, "open": self._open, "import": self._import, "evaluate": self._evaluate}
+        printed, start = _Tail(), time.perf_counter()
+        try:
+            with (
+                contextlib.redirect_stdout(sys.stderr if request.debug else printed),
+                contextlib.redirect_stderr(sys.stderr if request.debug else printed),
+                importing_from_text(self._modules),
+            ):
+                reply = action[stage](request)
+        except BaseException as error:
+            if request.debug and not isinstance(error, Undefined | Unsupported | InputError):
+                raise
+            reply = reply_for_error(error)
+            if stage == "open" and reply.status == "error":
+                reply = replace(reply, status="bad-model")
+        seconds = time.perf_counter() - start
+        return replace(reply, seconds=seconds, output=printed.getvalue(), modules=dict(self._modules))
 
-    def open(self, request: Request) -> None:
+    def forget_imports(self) -> None:
+        """For a process that goes on to other work: the author's files may be edited, and others may share names."""
+        added = [Path(folder) for folder in sys.path if folder not in self._import_path]
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if file in self._modules and any(map(Path(file).is_relative_to, added)):
+                del sys.modules[name]
+        sys.path[:] = self._import_path
+
+    def _describe(self, request: Request) -> Reply:
+        with self._as_the_entry_set_it():
+            return Reply("ok", self._importer.describe(request.entry))
+
+    def _open(self, request: Request) -> Reply:
         from pgdl.importers.loading import load_network
 
-        self.network = None  # one model in memory at a time
-        data = load_arrays(request)
-        network = load_network(request.model, input_shape=data.x.shape[1:])
-        try:
-            conform(network, data)
-        except InputError as error:
-            raise InputError(f"{request.model}: {error}") from None
-        self.network = network
+        self._network = None  # one model in memory at a time
+        with Ambience.present().standardized().established():
+            data = _open_data(request)
+            network = load_network(request.model, input_shape=data.shape)
+            try:
+                conform(network, data)
+            except InputError as error:
+                raise InputError(f"{request.model}: {error}") from None
+        self._network = network
+        return Reply("ok")
 
-    def load(self, request: Request) -> None:
-        if path := importing.kit_file(request.entry):
-            from pgdl.plugins import kit
-
-            self.function = kit.load_submission(path, importing.import_file)
-        else:
-            from pgdl.backends.backend import start_sooner
-
-            if not request.debug:
-                start_sooner()
-            self.function = importing.load_measure(request.entry)
-
-    def evaluate(self, request: Request) -> Any:
+    def _import(self, request: Request) -> Reply:
         import keras
 
-        sharing.folder = Path(request.scratch) / f"shared-{request.entry.source}"
-        sharing.depends = self.reads.fingerprints
-        keras.utils.set_random_seed(request.seed)
-        network, data = copy.copy(self.network), load_arrays(request)
-        try:
-            value = self.function(network, conform(network, data))
-        finally:
-            sharing.folder = None
+        from pgdl.backends.backend import start_sooner
+
+        if kit_file(request.entry):
+            import tf_keras  # noqa: F401 (now, so that what it reads from keras.json is not taken for the entry's wish)
+        elif not request.debug:
+            start_sooner()
+        with self._as_the_entry_set_it():
+            keras.utils.set_random_seed(request.seed)  # a module may draw numbers as it is imported
+            self._function = self._importer.load(request.entry)
+        return Reply("ok")
+
+    def _evaluate(self, request: Request) -> Reply:
+        import keras
+
+        assert self._network and self._function
+        network, data = copy.copy(self._network), _open_data(request)
+        shared = SharedFolder(Path(request.scratch) / f"shared-{request.entry.source}", self._modules)
+        with self._as_the_entry_set_it(), sharing_through(shared):
+            keras.utils.set_random_seed(request.seed)
+            if request.entry.kind == "function":
+                return Reply("ok", self._function(network, data))
+            data = conform(network, data)
+            reply = reply_for_value(self._function(network, data))
         if request.strict:
-            if not all(map(np.array_equal, network.model.get_weights(), network.origin.model().get_weights())):
-                raise InputError("it changed the model's weights. Work on a copy, or use net.with_weights.")
-            if not all(map(np.array_equal, (data.x, data.y), ((fresh := load_arrays(request)).x, fresh.y))):
-                raise InputError("it changed the data. Work on a copy.")
-        return value
+            _require_untouched(network, data, conform(network, _open_data(request)))
+        return reply
+
+    @contextlib.contextmanager
+    def _as_the_entry_set_it(self) -> Iterator[None]:
+        imported = len(self._modules)
+        with (self._entry_ambience or Ambience.present().standardized()).established():
+            yield
+            if len(self._modules) > imported:  # a module runs only once, so what it set must last
+                self._entry_ambience = Ambience.present()
 
 
-@functools.cache
-def _session() -> _Session:
-    return _Session()
+def _open_data(request: Request) -> Data:
+    return open_published(request.data, request.seed, request.unlabelled)
 
 
-def perform(step: Step, request: Request) -> Outcome:
-    session, entry = _session(), request.entry
-    if step == "open":
-        start_keras(entry.backend, hurry=not request.debug)
-    action = {"describe": session.describe, "open": session.open, "import": session.load}.get(step, session.evaluate)
-    printed, start = _Tail(), time.perf_counter()
-    value, status, reason = None, "ok", None
-    try:
-        with contextlib.redirect_stdout(sys.stderr) if request.debug else _captured(printed):  # noqa: SIM117
-            with session.reads.tracked(request.scratch, request.model or request.scratch):
-                value = action(request)
-        if step == "evaluate":
-            value, status, reason = _number(value)
-    except BaseException as error:
-        if request.debug and not isinstance(error, Undefined | Unsupported | InputError):
-            raise
-        status, reason = explain(error)
-        status = "bad-model" if step == "open" and status == "error" else status
-    seconds = time.perf_counter() - start
-    return Outcome(status, value, reason, seconds, printed.getvalue(), dict(session.reads.fingerprints))
-
-
-def open_network() -> Any:
-    """The network of the last "open" step."""
-    return _session().network
-
-
-def load_arrays(request: Request) -> Data:
-    """Mapped copy-on-write: workers share one copy, and what a measure writes is gone after it."""
-    paths = [Path(request.data, "x.npy"), Path(request.data, "y.npy"), request.unlabelled]
-    x, y, unlabelled = (np.asarray(np.load(path, mmap_mode="c")) if path else None for path in paths)
-    assert x is not None and y is not None
-    return Data(x, y, request.seed, held_out=unlabelled)
-
-
-def explain(error: BaseException) -> tuple[str, str]:
-    """A status, and a reason that shows the author's own frames and none of ours or the libraries'."""
-    if isinstance(error, Undefined | Unsupported):
-        return type(error).__name__.lower(), str(error)
-    if isinstance(error, InputError):
-        return "error", str(error)
-    message = "".join(traceback.format_exception_only(error)).strip()[:OUTPUT_KEPT]
-    if isinstance(error, ModuleNotFoundError) and error.name:
-        module = error.name.partition(".")[0]
-        if module not in sys.modules:
-            message += f". Install it with: pip install {_PACKAGES.get(module, module.replace('_', '-'))}"
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not _is_machinery(frame.filename)][-8:]
-    exhausted = isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError"
-    return "out-of-memory" if exhausted else "error", "\n".join([message, "".join(traceback.format_list(own))]).rstrip()
-
-
-def _is_machinery(filename: str) -> bool:
-    libraries = ("keras", "tensorflow", "jax", "numpy", "scipy", "pluggy", "optree")
-    folders = [folder / name for folder in digests.LIBRARY_FOLDERS for name in libraries]
-    folders += [Path(__file__).parents[1], Path(contextlib.__file__).parent / "importlib"]
-    standard = Path(filename).parent == Path(contextlib.__file__).parent
-    return filename.startswith("<frozen") or standard or any(map(Path(filename).is_relative_to, folders))
-
-
-def _number(value: Any) -> tuple[float | None, str, str | None]:
-    with contextlib.suppress(TypeError, ValueError, OverflowError):
-        array = np.asarray(float(value) if type(value) is int else value)
-        if array.size == 1 and array.dtype.kind in "fiu" and math.isfinite(number := float(array.item())):
-            return number, "ok", None
-    return None, "invalid", f"returned {value!r:.100}, which is not a finite number"
+def _require_untouched(network: Network, data: Data, fresh: Data) -> None:
+    if not all(map(np.array_equal, network.model.get_weights(), network.origin.model().get_weights())):
+        raise InputError("it changed the model's weights. Work on a copy, or use net.with_weights.")
+    if not (np.array_equal(data.x, fresh.x) and np.array_equal(data.y, fresh.y)):
+        raise InputError("it changed the data. Work on a copy.")
 
 
 class _Tail(io.StringIO):
@@ -184,10 +151,3 @@ class _Tail(io.StringIO):
 
     def getvalue(self) -> str:
         return super().getvalue()[-OUTPUT_KEPT:]
-
-
-@contextlib.contextmanager
-def _captured(printed: _Tail) -> Iterator[None]:
-    sys.dont_write_bytecode = True  # an author's folder stays as it was
-    with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
-        yield

@@ -37,6 +37,10 @@ class Options:
         object.__setattr__(self, "time_limit", min(self.time_limit, 1e9))  # JSON has no infinity
         object.__setattr__(self, "memory_limit", _bytes(self.memory_limit))
 
+    @property
+    def memory_bytes(self) -> int | None:
+        return _bytes(self.memory_limit)
+
 
 def _bytes(size: int | str | None) -> int | None:
     if size is None:

@@ -1,81 +1,114 @@
-"""Several workers, each fed by its own thread."""
+"""Workers on this machine, each fed by a thread of its own."""
 
-import queue
+import contextlib
+import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, TypeVar
 
-import psutil
+from pgdl.backends.startup import count_usable_gpus, keras_environment
+from pgdl.running import machine
+from pgdl.running.messages import Reply, Request
+from pgdl.running.process import ProcessLost
+from pgdl.running.supervisor import OPENING_SECONDS, Limits, Supervisor
+from pgdl.running.worker import Worker
 
-from pgdl.running.process import InProcess, Share, Worker, cores, gpus, share_machine
-
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
-_FINISHED = object()
-_LARGE_MODEL_BYTES = 2 * 2**20
+Item = TypeVar("Item")
+Hand = TypeVar("Hand")
 
 
-def default_jobs(models: Sequence[Path]) -> int:
-    """A worker for each GPU. Else one for each core, or for every four where models are large enough to use them."""
-    files = [file for model in models for file in (model.glob("*") if model.is_dir() else [model])]
-    large = any(file.is_file() and file.stat().st_size > _LARGE_MODEL_BYTES for file in files)
-    affordable = psutil.virtual_memory().available // ((4 if large else 1) * 2**30)
-    return len(gpus()) or max(1, min(cores() // (4 if large else 1), affordable, 16))
+class Agenda(Protocol):
+    """Requests, as a pool or a cluster sees them. Its methods may be called from any thread."""
+
+    requests: Sequence[Request]
+
+    def is_open(self, number: int) -> bool:
+        """Whether this request should still be run."""
+
+    def settle(self, number: int, reply: Reply | None) -> None:
+        """Called once for each request; with None for one that was not run."""
 
 
 class Pool:
-    """Workers start when first used. Leaving the `with` block kills them and all that they started."""
+    """Workers start when first used, and stay until `close`."""
 
-    def __init__(self, jobs: int, *, in_process: bool = False) -> None:
-        self._stop, self._in_process = threading.Event(), in_process
-        self._threads = ThreadPoolExecutor(jobs)
-        self.workers = [Worker(share, self._stop.is_set) for share in share_machine(jobs)]
-        if in_process:
-            self.workers = [InProcess(Share(1), self._stop.is_set)]
+    def __init__(self, size: int, limits: Limits, *, in_this_process: bool = False) -> None:
+        self._stop, self._in_this_process = threading.Event(), in_this_process
+        self._supervisors = [Supervisor(limits, share, self._stop.is_set) for share in machine.share_machine(size)]
 
-    def __enter__(self) -> Self:
-        return self
+    def work_through(self, agenda: Agenda) -> None:
+        def one_model(supervisor: Supervisor, numbers: list[int]) -> None:
+            for number in numbers:
+                agenda.settle(number, supervisor.evaluate(agenda.requests[number]) if agenda.is_open(number) else None)
 
-    def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._threads.shutdown()
-        for worker in self.workers:
-            worker.close()
+        def owner_and_model(number: int) -> tuple[str, str]:
+            return agenda.requests[number].entry.owner, agenda.requests[number].model
 
-    def work_through(self, jobs: Sequence[Job], do: Callable[[Worker, Job], Iterable[Outcome]]) -> Iterator[Outcome]:
-        """What `do` yields for each job, as it arrives."""
-        if self._in_process:
-            for job in jobs:
-                yield from do(self.workers[0], job)
-            return
-        # Neighbours in `jobs` share imports and traces, so each worker gets a run of them.
-        size = -(-len(jobs) // len(self.workers))
-        runs = [deque(jobs[number * size : (number + 1) * size]) for number in range(len(self.workers))]
-        taking = threading.Lock()
-        arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        batches = [list(numbers) for _, numbers in itertools.groupby(range(len(agenda.requests)), owner_and_model)]
+        if self._in_this_process:  # and in this thread, where a debugger is
+            for batch in batches:
+                one_model(self._supervisors[0], batch)
+        else:
+            _share_out(batches, self._supervisors, one_model, self._stop)
 
-        def serve(worker: Worker, own: deque[Job]) -> None:
-            try:
-                while True:
-                    with taking:
-                        if not any(runs):
-                            return
-                        job = own.popleft() if own else max(runs, key=len).pop()
-                    for outcome in do(worker, job):
-                        arrived.put(outcome)
-            except CancelledError:
-                pass
-            except BaseException as error:
-                arrived.put(error)
-            finally:
-                arrived.put(_FINISHED)
+    def close(self) -> None:
+        with ThreadPoolExecutor(len(self._supervisors)) as threads:
+            list(threads.map(Supervisor.close, self._supervisors))
 
-        serving = [self._threads.submit(serve, *pair) for pair in zip(self.workers, runs, strict=True) if pair[1]]
-        for _ in serving:
-            while (outcome := arrived.get()) is not _FINISHED:
-                if isinstance(outcome, BaseException):
-                    raise outcome
-                yield outcome
+
+def for_each_in_workers(items: Sequence[Item], do: Callable[[Worker, Item], Any], size: int, scratch: Path) -> None:
+    """`do(worker, item)` for each item, on `size` workers. For work that is not a measure, and has no limits."""
+    stop = threading.Event()
+    with contextlib.ExitStack() as exits:
+        workers = [
+            exits.enter_context(
+                contextlib.closing(Worker(scratch, share.environment() | keras_environment(), stop.is_set))
+            )
+            for share in machine.share_machine(size)
+        ]
+        _share_out(items, workers, do, stop)
+
+
+def usable_gpus(backends: Iterable[str], scratch: Path) -> int:
+    """How many GPUs each of these back ends can use. One that was built without CUDA, or lacks a library, has none."""
+    usable = len(machine.visible_gpus())
+    for backend in backends:
+        if usable:
+            with contextlib.closing(Worker(scratch, keras_environment(backend))) as worker:
+                try:
+                    usable = min(usable, worker.call(count_usable_gpus, backend, seconds=OPENING_SECONDS))
+                except (ProcessLost, ImportError):  # the first model's result will say what is wrong
+                    return 0
+    return usable
+
+
+def _share_out(
+    items: Sequence[Item], hands: Sequence[Hand], do: Callable[[Hand, Item], Any], stop: threading.Event
+) -> None:
+    """Neighbouring items share imports and traces, so each hand gets a run of them, and then helps the others.
+
+    An exception in any thread, or an interruption, sets `stop` and is raised here.
+    """
+    length = -(-len(items) // len(hands))
+    runs = [deque(items[number * length : (number + 1) * length]) for number in range(len(hands))]
+    taking = threading.Lock()
+
+    def serve(hand: Hand, own: deque[Item]) -> None:
+        while not stop.is_set():
+            with taking:
+                if not any(runs):
+                    return
+                item = own.popleft() if own else max(runs, key=len).pop()
+            do(hand, item)
+
+    with ThreadPoolExecutor(len(hands)) as threads:
+        try:
+            serving = [threads.submit(serve, hand, own) for hand, own in zip(hands, runs, strict=True) if own]
+            for future in wait(serving, return_when=FIRST_EXCEPTION).done:
+                future.result()
+        except BaseException:
+            stop.set()
+            raise

@@ -1,190 +1,157 @@
-"""One reusable worker process, under a time and a memory limit."""
+"""A child process that answers each line with a line, under a time and a memory limit."""
 
 import contextlib
-import multiprocessing
+import math
 import os
+import selectors
 import signal
 import subprocess
-import tempfile
+import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, CancelledError, wait
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO
 
 import psutil
 
-T = TypeVar("T")
 _POLL_SECONDS = 0.1
+_LAST_WORDS = 1500  # bytes
+# A process earns these by what it executes. Any other signal, such as SIGKILL or SIGTERM, was sent to it.
+_OWN_FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 
 
-class WorkerLost(Exception):
-    """The worker died or was killed; the next call starts a new one."""
+class ProcessLost(Exception):
+    """It died or had to be killed. `accident` says that the cause lay outside it."""
 
-    def __init__(self, status: str, reason: str) -> None:
-        super().__init__(status, reason)
-        self.status, self.reason = status, reason
-
-
-@dataclass(frozen=True)
-class Share:
-    """A worker's part of the machine."""
-
-    threads: int
-    gpu: str | None = None
-
-    def environment(self) -> dict[str, str]:
-        counts = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
-        fixed = dict.fromkeys(counts, str(self.threads)) | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
-        return fixed | ({} if self.gpu is None else {"CUDA_VISIBLE_DEVICES": self.gpu})
+    def __init__(self, status: str, reason: str, accident: bool = False) -> None:
+        super().__init__(status, reason, accident)
+        self.status, self.reason, self.accident = status, reason, accident
 
 
-def cores() -> int:
-    import loky
+class Process:
+    """It runs under a warden, so nothing that it starts outlives it, this process, or the folder `scratch`."""
 
-    return int(loky.cpu_count())
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        scratch: Path,
+        stopped: Callable[[], bool],
+        working_folder: str | None = None,
+    ) -> None:
+        warden = [sys.executable, "-P", str(Path(__file__).with_name("warden.py")), str(os.getpid()), str(scratch)]
+        self._warden = subprocess.Popen(
+            [*warden, *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            env=environment,
+            cwd=working_folder,
+            start_new_session=True,
+        )
+        assert self._warden.stdin and self._warden.stdout and self._warden.stderr
+        self._input, self._answers, self._log = self._warden.stdin, self._warden.stdout, self._warden.stderr
+        for pipe in (self._input, self._answers, self._log):
+            os.set_blocking(pipe.fileno(), False)
+        self._stopped, self._last_words = stopped, b""
 
-
-def share_machine(jobs: int) -> list[Share]:
-    """The cores divided among `jobs` workers, which take the GPUs in turn."""
-    devices = gpus()
-    threads = max(1, cores() // jobs)
-    return [Share(threads, devices[job % len(devices)] if devices else None) for job in range(jobs)]
-
-
-def gpus() -> list[str]:
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [device for device in visible.split(",") if device not in ("", "-1")]
-    return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
-
-
-class Worker:
-    """A loky pool of one, so that a crash or a kill costs exactly one call. Use it from one thread."""
-
-    def __init__(self, share: Share, stopped: Callable[[], bool]) -> None:
-        self.share, self._stopped = share, stopped
-        # For the caller: the model and the data that it has open, and the data beside which it has imported code.
-        self.holding: tuple[str, str] | None = None
-        self.imported_beside: str | None = None
-        self._owner: str | None = None
-        self._settled_memory: int | None = None
-        self._pool: Any = None
-
-    def dedicate(self, owner: str, *, may_recycle: bool = True) -> None:
-        """Start afresh if other code has run here, whatever it may have patched, or if the worker leaks."""
-        if self._pool is not None and self._owner == owner:
-            memory = self.memory() if may_recycle else self._settled_memory or 0
-            self._settled_memory = self._settled_memory or memory
-            if memory <= 2 * self._settled_memory:
-                return
-        self.close()
-        self._owner = owner
-
-    def call(
-        self, function: Callable[..., T], *arguments: Any, seconds: float | None = None, memory: int | None = None
-    ) -> T:
-        if self._stopped():
-            raise CancelledError
-        if self._pool is None:
-            self._start()
-        deadline = time.monotonic() + (seconds or float("inf"))
-        try:
-            future = self._pool.submit(function, *arguments)
-            while not wait([future], _POLL_SECONDS).done:
-                if self._stopped():
-                    raise CancelledError
-                if time.monotonic() > deadline:
-                    raise WorkerLost("timeout", f"ran past the time limit of {seconds:g} s")
-                if memory and self.memory() > memory:
-                    raise WorkerLost("out-of-memory", f"passed the memory limit of {memory / 2**20:,.0f} MB")
-            return future.result()  # type: ignore[no-any-return]
-        except BrokenExecutor:
-            self._process.join(1)
-            lost = WorkerLost("crashed", f"the worker {describe_exit(self._process.exitcode)}{self._last_words()}")
-            self.close()
-            raise lost from None
-        except (WorkerLost, CancelledError):
-            self.close()
-            raise
+    def exchange(
+        self, line: bytes, seconds: float = math.inf, memory: float = math.inf, longest: float = math.inf
+    ) -> bytes:
+        """The answer to `line`, or its start once that passes `longest` bytes. After an exception, call `close`."""
+        unsent, answer = line + b"\n", bytearray()
+        start = checked = time.monotonic()
+        with selectors.DefaultSelector() as pipes:
+            pipes.register(self._input, selectors.EVENT_WRITE)
+            pipes.register(self._answers, selectors.EVENT_READ)
+            pipes.register(self._log, selectors.EVENT_READ)
+            while not answer.endswith(b"\n") and len(answer) <= longest:
+                ready = {key.fileobj for key, _ in pipes.select(_POLL_SECONDS)}
+                if self._input in ready and not (unsent := self._send(unsent)):
+                    pipes.unregister(self._input)
+                if self._log in ready and not self._read_log():
+                    pipes.unregister(self._log)
+                if self._answers in ready:
+                    answer += (part := _read(self._answers))
+                    if not part:
+                        pipes.unregister(self._answers)
+                elif self._warden.poll() is not None:
+                    raise self._crash()
+                if (now := time.monotonic()) - checked >= _POLL_SECONDS:
+                    checked = now
+                    self._enforce(now - start, seconds, memory)
+        return bytes(answer)
 
     def memory(self) -> int:
-        """Bytes held by the worker and its children, without mapped files, which workers share."""
+        """Bytes held by the process and its descendants, without mapped files, which workers share."""
         total = 0
-        for process in self._family():
-            with contextlib.suppress(psutil.Error):
-                info = process.memory_info()
-                total += info.rss - getattr(info, "shared", 0)
+        with contextlib.suppress(psutil.Error):
+            for process in psutil.Process(self._warden.pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    held = process.memory_info()
+                    total += held.rss - getattr(held, "shared", 0)
         return total
 
-    def kill(self) -> None:
-        """Unlike the other methods, this may be called from any thread."""
-        if self._pool is None:
-            return
-        for process in self._family():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        with contextlib.suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-
     def close(self) -> None:
-        if self._pool is not None:
-            self.kill()
-            self._pool.shutdown(wait=True, kill_workers=True)
-            self._watchdog.kill()
-            self._watchdog.communicate()
-            self._log.close()
-        self._pool = self.holding = self.imported_beside = self._settled_memory = None
+        self._warden.terminate()
+        self._warden.wait()
+        with contextlib.suppress(OSError):  # in case the warden was itself killed
+            os.killpg(self._warden.pid, signal.SIGKILL)
+        for pipe in (self._input, self._answers, self._log):
+            pipe.close()
 
-    def _start(self) -> None:
-        import loky
-
-        multiprocessing.current_process().daemon = False  # a Dask worker may otherwise have no children
-        self._log = tempfile.NamedTemporaryFile(prefix="pgdl-log-")  # noqa: SIM115
-        self._pool = loky.ProcessPoolExecutor(1, env=self.share.environment())
-        self._pool.submit(_detach, self._log.name)
-        (self._process,) = self._pool._processes.values()
-        # Its input ends when this process does, however that happens; the worker may be too stuck to notice.
-        watch = ["sh", "-c", 'read _; kill -9 "-$0" "$0"; rm -f "$1"', str(self._process.pid), self._log.name]
-        quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
-        self._watchdog = subprocess.Popen(watch, stdin=subprocess.PIPE, **quiet)
-
-    def _family(self) -> list[psutil.Process]:
+    def _send(self, unsent: bytes) -> bytes:
+        """Returns what is left."""
         try:
-            process = psutil.Process(self._process.pid)
-            return [process, *process.children(recursive=True)]
-        except (psutil.Error, AttributeError):
-            return []
+            return unsent[self._input.write(unsent) or 0 :]
+        except BrokenPipeError:
+            return b""
 
-    def _last_words(self) -> str:
-        size = self._log.seek(0, os.SEEK_END)
-        self._log.seek(max(0, size - 1500))
-        text = self._log.read().decode(errors="replace").strip()
-        return f"; its last output was:\n{text}" if text else ""
+    def _read_log(self) -> bytes:
+        part = _read(self._log)
+        self._last_words = (self._last_words + part)[-_LAST_WORDS:]
+        return part
+
+    def _enforce(self, elapsed: float, seconds: float, memory: float) -> None:
+        if self._stopped():
+            raise CancelledError
+        if elapsed > seconds:
+            raise ProcessLost("timeout", f"ran past the time limit of {seconds:g} s")
+        if memory < math.inf and self.memory() > memory:
+            raise ProcessLost("out-of-memory", f"passed the memory limit of {memory / 2**20:,.0f} MB")
+
+    def _crash(self) -> ProcessLost:
+        self._read_log()
+        code = self._warden.returncode
+        number = -code if code < 0 else code - 128
+        if number in set(signal.Signals):
+            hint = ", as when the machine runs out of memory" if number == signal.SIGKILL else ""
+            reason, accident = (
+                f"the worker was killed by {signal.Signals(number).name}{hint}",
+                number not in _OWN_FAULTS,
+            )
+        else:
+            reason, accident = f"the worker exited with code {code}", False
+        if last_words := self._last_words.decode(errors="replace").strip():
+            reason += f"; its last output was:\n{last_words}"
+        return ProcessLost("crashed", reason, accident)
 
 
-class InProcess(Worker):
-    """For debugging: calls run in this process, with no limits."""
-
-    def call(
-        self, function: Callable[..., T], *arguments: Any, seconds: float | None = None, memory: int | None = None
-    ) -> T:
-        return function(*arguments)
+def _read(pipe: IO[bytes]) -> bytes:
+    return pipe.read(2**16) or b""
 
 
-def describe_exit(code: int | None) -> str:
-    if code is None or code >= 0:
-        return f"exited with code {code}"
-    hint = ", as when the machine runs out of memory" if -code == signal.SIGKILL else ""
-    return f"was killed by {signal.Signals(-code).name}{hint}"
-
-
-def _detach(log: str) -> None:
-    """Leave the terminal, and lead a process group of our own."""
-    os.setsid()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    output = os.open(log, os.O_WRONLY | os.O_APPEND)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+def serve_lines(answer: Callable[[bytes], bytes], *, keep_log: bool) -> None:
+    """The child's side. What it prints goes to the log or nowhere, so that it cannot pass for an answer."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a signal from outside must not look like the measure's exception
+    lines, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    if not keep_log:
+        os.dup2(nowhere, 2)
+    os.dup2(2, 1)
+    for line in lines:
+        answers.write(answer(line) + b"\n")
+        answers.flush()

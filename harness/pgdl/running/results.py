@@ -30,15 +30,3 @@ class Result:
     cached: bool = False
     outside_rule: bool = False
     provenance: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a worker reports of one step."""
-
-    status: str
-    value: Any = None
-    reason: str | None = None
-    seconds: float = 0.0
-    output: str = ""  # what the measure printed
-    depends: dict[str, str] = field(default_factory=dict)  # fingerprints of the files that its code read

@@ -1,245 +1,280 @@
-"""`Runner`: measures on models, taken from the cache where possible and stored as they arrive."""
+"""`Runner`: entries on models, taken from the cache where possible and stored as they arrive."""
 
 import contextlib
 import functools
-import itertools
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-import numpy as np
-
-from pgdl.data.sources import Source, as_float
+from pgdl.backends.startup import keras_environment
 from pgdl.errors import InputError
-from pgdl.importers.files import ModelFiles
-from pgdl.plugins import catalogue as plugins
+from pgdl.plugins import catalogue
 from pgdl.progress import note, progress
-from pgdl.running import digests
+from pgdl.running import machine
 from pgdl.running.cache import Cache, cache_folder
-from pgdl.running.entries import Entry, Specs, resolve
-from pgdl.running.evaluation import Request
-from pgdl.running.jobs import Limits, evaluate, run_step
+from pgdl.running.entries import Entry, Specs, function_entry, resolve, return_adapter
+from pgdl.running.messages import Reply, Request
 from pgdl.running.options import Options
-from pgdl.running.pool import Pool, default_jobs
-from pgdl.running.process import Worker
-from pgdl.running.results import Outcome, Result
+from pgdl.running.plan import Job, ModelGroup, PlannedData, Planner
+from pgdl.running.pool import Pool, usable_gpus
+from pgdl.running.results import Result
+from pgdl.running.reuse import ReplyStore, Reuse, most_telling
 from pgdl.running.sandbox import Confinement
 from pgdl.running.scratch import scratch_folder
-from pgdl.tasks.task import Task
+from pgdl.running.supervisor import Limits, Supervisor
+from pgdl.running.worker import Worker
+
+if TYPE_CHECKING:
+    from pgdl.running.cluster import Cluster
+
+T = TypeVar("T")
+_LARGE_MODEL_BYTES = 2 * 2**20
+_SKIPPED = Reply("skipped", reason="not run, since the entry had already failed this task")
 
 
-@dataclass(frozen=True, eq=False)
-class _Work:
-    entry: Entry
-    task: Task
-    model: str
-    seed: int
-    provenance: dict[str, Any]
-    key: str
-    last_change: int
+class Rules:
+    """A caller's say in which jobs are run. These run them all."""
+
+    def recall(self, job: Job) -> Reply | None:
+        """A reply for a job that has no cached result, if the rules have one."""
+        return None
+
+    def permit(self, job: Job) -> bool:
+        return True
+
+    def observe(self, job: Job, reply: Reply, *, cached: bool) -> None:
+        """Called with each reply, before the next job is asked about."""
+
+
+@dataclass(frozen=True)
+class Applied(Generic[T]):
+    """What a function returned for one model, or else why it did not."""
+
+    value: T | None
+    reason: str | None
 
 
 class Runner:
-    """With `competition`, an entry's first failure on a task ends its work there, and is remembered."""
+    """Use it in a `with` block, at whose end no worker or temporary file is left.
+
+    `strict` fails a measure that changes the weights or the data. With `confinement`, entries run in the sandbox.
+    With `echo`, what they print is shown.
+    """
 
     def __init__(
-        self,
-        options: Options,
-        tasks: Sequence[Task] = (),
-        *,
-        competition: bool = False,
-        strict: bool = False,
-        confinement: Confinement | None = None,
-        unlabelled: Callable[[Task], Source] = Task.test_source,
+        self, options: Options, *, strict: bool = False, confinement: Confinement | None = None, echo: bool = True
     ) -> None:
-        assert not isinstance(options.memory_limit, str)
-        self.options, self._competition, self._unlabelled = options, competition, unlabelled
-        self._strict = strict
-        self.limits = Limits(options.time_limit, options.memory_limit, confinement)
-        self._cache = Cache(enabled=options.cache and not options.debug)
-        self._models = _models_of(tasks)  # they decide how many workers start
-        self._decoded: dict[tuple[Source, bool], Path] = {}
-        self._digest = functools.cache(lambda *files: digests.of_files(files, self._cache.file_digest))
-        self._lost_tasks: set[tuple[str, str]] = set()
-        self._unimportable: dict[str, Outcome] = {}
+        self.options, self._strict, self._confined = options, strict, confinement is not None
+        self._echo = echo
+        self.limits = Limits(options.time_limit, options.memory_bytes, confinement)
+        cache = Cache(enabled=options.cache and not options.debug)
+        self.store = ReplyStore(cache)
+        self._planner = Planner(cache, confined=self._confined)
+        self._published = functools.cache(self._publish)
+        self._workers: Pool | Cluster | None = None
+        self._runs: list[Reuse] = []
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         self.scratch = self._exits.enter_context(scratch_folder(cache_folder() if self.options.scheduler else None))
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._exits.close()
-
-    @functools.cached_property
-    def pool(self) -> Pool:
-        jobs = self.options.jobs or default_jobs(self._models)
-        return self._exits.enter_context(Pool(min(jobs, len(self._models) or 1), in_process=self.options.debug))
+    def __exit__(self, interruption: type[BaseException] | None, *_: object) -> None:
+        with self._exits:
+            for run in self._runs if interruption is None else []:
+                run.finish()
 
     def entries(self, specs: Specs) -> list[Entry]:
-        for fault in plugins.faults():
+        for fault in catalogue.faults():
             note(fault)
-        return resolve(specs, self.scratch, self._inspect)
+        return resolve(specs, self.scratch, self._describe)
 
-    def run(self, tasks: Sequence[Task], entries: Sequence[Entry], seed: int | None = None) -> list[Result]:
-        """A result for each entry, task and model, in that order."""
-        self._models = self._models or _models_of(tasks)
-        common = {"seed": self.options.seed if seed is None else seed, "harness": digests.of_package("pgdl")}
-        plan = [work for entry in entries for task in tasks for work in self._plan(entry, task, common)]
-        results = {work: self._result(work, found, cached=True) for work in plan if (found := self._lookup(work))}
-        todo = [work for work in plan if work not in results]
-        if results and any(map(self._wanted, todo)):
-            note(f"{len(results)} of {len(plan)} results are cached.")
-        todo = list(filter(self._wanted, todo))
-        with progress("Measuring", len(todo)) as advance:
-            for work, outcome in self._compute(todo) if todo else ():
-                if outcome:
-                    results[work] = self._result(work, outcome, cached=False)
-                    for line in outcome.output.splitlines():
-                        note(f"{work.entry.label} on {work.model}: {line}")
-                advance(1)
-        skipped = Outcome("skipped", reason="not run, since the entry had already failed this task")
-        return [results.get(work) or self._result(work, skipped, cached=False) for work in plan]
+    def run(
+        self,
+        groups: Sequence[ModelGroup],
+        entries: Sequence[Entry],
+        seed: int | None = None,
+        rules: Rules | None = None,
+    ) -> list[Result]:
+        """A result for each entry, group and model, in that order."""
+        jobs = self._planner.jobs(groups, entries, self.options.seed if seed is None else seed)
+        cached, computed = self._answer(jobs, rules or Rules(), "Measuring")
+        return [_result(job, cached.get(job) or computed.get(job) or _SKIPPED, cached=job in cached) for job in jobs]
 
-    def decoded(self, source: Source, *, labelled: bool = True) -> Path:
-        """The folder of the source's x.npy and y.npy. Each source is decoded once, and workers map the files."""
-        if (source, labelled) not in self._decoded:
-            folder = Path(tempfile.mkdtemp(dir=self.scratch, prefix="data-"))
-            x, y = source.examples() if labelled else (source.inputs(), np.zeros(0))
-            try:
-                np.save(folder / "x.npy", as_float(x))
-                np.save(folder / "y.npy", y)
-            except OSError as error:
-                raise InputError(f"{folder}: no room for the data ({error}). Free some, or set TMPDIR.") from None
-            self._decoded[source, labelled] = folder
-        return self._decoded[source, labelled]
+    def apply(
+        self, function: Callable[..., T], group: ModelGroup, title: str, **arguments: Any
+    ) -> dict[str, Applied[T]]:
+        """`function(network, data, **arguments)` for each model, in workers and cached as a built-in measure is.
 
-    def _inspect(self, entry: Entry) -> list[dict[str, Any]]:
-        key = digests.of_value(["describe", entry.source, entry.settings, digests.of_package("pgdl")])
-        if (outcome := self._cache.get(key)) is None:
-            worker = self.pool.workers[0]
-            worker.dedicate(entry.owner)
-            request = Request(entry, str(self.scratch), debug=self.options.debug)
-            outcome = run_step(worker, "describe", request, self.limits)
-            if outcome.status != "ok":
-                named = str(outcome.reason).startswith(entry.location)
-                raise InputError(outcome.reason if named else f"{entry.location}: {outcome.reason}")
-            self._cache.put(key, outcome)
-        return list(outcome.value)
+        The function is at the top level of one of pgdl's modules. Its arguments are JSON, and its annotated return
+        type is one that pydantic can write as JSON. The data has seed 0, is not yet shaped for the network, and
+        holds the group's unlabelled inputs, if it has any.
+        """
+        entry = function_entry(function, arguments, unlabelled=group.unlabelled is not None)
+        jobs = self._planner.jobs([group], [entry], seed=0)
+        cached, computed = self._answer(jobs, Rules(), title)
+        adapter, replies = return_adapter(function), cached | computed
+        applied = {}
+        for job in jobs:
+            reply = replies[job]
+            value = adapter.validate_json(reply.value) if reply.status == "ok" else None
+            applied[job.model.name] = Applied(value, reply.reason)
+        return applied
 
-    def _plan(self, entry: Entry, task: Task, common: dict[str, Any]) -> Iterator[_Work]:
-        sources = [task.train, *([self._unlabelled(task)] if entry.unlabelled else [])]
-        shared = common | {
-            "measure": entry.name,
-            "source": entry.source,
-            "parameters": entry.parameters,
-            "data": digests.of_value([(self._digest(*s.files) if s.files else s.name, s.variant) for s in sources]),
-            "versions": digests.versions(),
-            "backend": entry.backend,
-            "confined": self.limits.confinement is not None,
-        }
-        # A confined entry's own account of what it read is not to be trusted, so any installation counts.
-        environment = digests.of_environment() if self.limits.confinement else None
-        for model, path in task.models.items():
-            last_change = _last_change(path)
-            try:
-                digest = self._digest(*ModelFiles.at(path).existing())
-            except (InputError, OSError):
-                digest = str(path)  # the worker will say what is wrong with it
-            provenance = shared | {"model": digest}
-            key = digests.of_value([provenance, environment])
-            yield _Work(entry, task, model, common["seed"], provenance, key, last_change)
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """One of pgdl's own functions, in a worker of its own, so that this process need not import Keras."""
+        with contextlib.closing(Worker(self.scratch, keras_environment())) as worker:
+            return worker.call(function, *arguments)
 
-    def _failure_key(self, work: _Work) -> str:
-        return digests.of_value([work.key, self.limits.seconds, self.limits.memory, digests.of_environment()])
+    def _describe(self, entry: Entry) -> list[dict[str, Any]]:
+        key = self._planner.description_key(entry)
+        if (reply := self.store.get("results", key)) is None:
+            supervisor = Supervisor(self.limits, machine.Share(machine.cores()), stopped=lambda: False)
+            reply = supervisor.describe(Request(entry, str(self.scratch), debug=self.options.debug))
+            if reply.status != "ok":
+                names_file = str(reply.reason).startswith(entry.location)
+                raise InputError(reply.reason if names_file else f"{entry.location}: {reply.reason}")
+            if all(fields.get("pure") for fields in reply.value):
+                self.store.put("results", key, reply)
+        return list(reply.value)
 
-    def _lookup(self, work: _Work) -> Outcome | None:
-        outcome = self._cache.get(work.key)
-        if outcome is None or outcome.seconds > self.limits.seconds:
-            outcome = self._cache.get(self._failure_key(work)) if self._competition else None
-        if outcome:
-            self._note_failure(work, outcome)
-        return outcome
+    def _answer(self, jobs: list[Job], rules: Rules, title: str) -> tuple[dict[Job, Reply], dict[Job, Reply]]:
+        """The replies that were reused, and those that were computed. A job that the rules forbade is in neither."""
+        reuse = Reuse(self.store, jobs, confined=self._confined)
+        self._runs.append(reuse)
+        cached = {job: reply for job, reply in reuse.lasting().items() if self._is_in_time(job, reply)}
+        cached |= {job: reply for job in jobs if job not in cached and (reply := rules.recall(job))}
+        resumed, computed = self._resume(reuse, jobs)
+        cached |= resumed
+        for job, reply in (cached | computed).items():
+            rules.observe(job, reply, cached=job in cached)
+        todo = [job for job in jobs if job not in cached and job not in computed and rules.permit(job)]
+        if cached and todo:
+            note(f"{len(cached)} of {len(jobs)} results are cached.")
 
-    def _store(self, work: _Work, outcome: Outcome) -> None:
-        self._note_failure(work, outcome)
-        if _last_change(work.task.models[work.model]) != work.last_change:
-            return  # replaced while the run went on, so the key may not describe what was measured
-        if outcome.status in ("ok", "undefined", "unsupported"):
-            self._cache.put(work.key, outcome)
-        elif self._competition and outcome.status != "bad-model":
-            self._cache.put(self._failure_key(work), outcome)
+        def arrived(job: Job, reply: Reply) -> None:
+            rules.observe(job, reply, cached=False)
+            reuse.keep(job, reply)
+            for line in reply.output.splitlines() if self._echo else []:
+                note(f"{job.entry.label} on {job.model.name}: {line}")
 
-    def _note_failure(self, work: _Work, outcome: Outcome) -> None:
-        if self._competition and outcome.status != "ok":
-            self._lost_tasks.add((work.entry.label, work.task.name))
+        return cached, computed | self._compute(todo, jobs, title, rules.permit, arrived)
 
-    def _wanted(self, work: _Work) -> bool:
-        return (work.entry.label, work.task.name) not in self._lost_tasks
+    def _resume(self, reuse: Reuse, jobs: list[Job]) -> tuple[dict[Job, Reply], dict[Job, Reply]]:
+        """What an interrupted run left and a check confirms; and the replies of the checks."""
+        left_with = {most_telling(left): left for left in reuse.unfinished()}
+        checks = self._compute(list(left_with), jobs, "Checking the interrupted run", lambda _: True, lambda *_: None)
+        resumed = {}
+        for checked, again in checks.items():
+            left = left_with[checked]
+            if reuse.confirm(checked, left[checked], again):
+                resumed |= {job: reply for job, reply in left.items() if self._is_in_time(job, reply)}
+            else:
+                note(f"{checked.entry.label} now gives another value than in the interrupted run, and starts again.")
+                reuse.keep(checked, again)
+        return resumed, {job: reply for job, reply in checks.items() if job not in resumed}
 
-    def _compute(self, todo: list[_Work]) -> Iterator[tuple[_Work, Outcome | None]]:
-        # Each worker then imports, traces and loads as little as it can.
-        todo.sort(key=lambda w: (w.entry.owner, w.task.name, self._architecture(w.task.models[w.model]), w.model))
-        held_out = {w.task.name: w.task for w in todo if w.entry.unlabelled}
-        inputs = {name: self.decoded(self._unlabelled(task), labelled=False) for name, task in held_out.items()}
-        requests = {
-            work: Request(
-                work.entry,
-                str(self.scratch),
-                str(work.task.models[work.model].absolute()),
-                str(self.decoded(work.task.train)),
-                str(inputs[work.task.name] / "x.npy") if work.entry.unlabelled else None,
-                work.seed,
-                self.options.debug,
-                self._strict,
-            )
-            for work in todo
-        }
-        if self.options.scheduler:
-            from pgdl.running.cluster import on_cluster
+    def _is_in_time(self, job: Job, reply: Reply) -> bool:
+        return reply.seconds <= self.limits.seconds or job.entry.kind == "function"
 
-            arrivals = on_cluster(
-                self.options.scheduler, [*requests.values()], self.limits, lambda n: self._wanted(todo[n])
-            )
-            for number, outcome in self._exits.enter_context(contextlib.closing(arrivals)):
-                if outcome:
-                    self._store(todo[number], outcome)
-                yield todo[number], outcome
-            return
+    def _compute(
+        self,
+        todo: list[Job],
+        all_jobs: list[Job],
+        title: str,
+        permit: Callable[[Job], bool],
+        arrived: Callable[[Job, Reply], None],
+    ) -> dict[Job, Reply]:
+        if not todo:
+            return {}
+        # In this order, each worker imports, traces and loads as little as it can.
+        todo = sorted(todo, key=lambda j: (j.entry.owner, j.backend, j.group, j.model.architecture, j.model.name))
+        requests = [self._request(job) for job in todo]
+        self._workers = self._workers or self._exits.enter_context(contextlib.closing(self._start_workers(all_jobs)))
+        with progress(title, len(todo)) as advance:
+            agenda = _JobAgenda(todo, requests, permit, arrived, advance)
+            self._workers.work_through(agenda)
+        return agenda.replies
 
-        def one_model(worker: Worker, works: Iterable[_Work]) -> Iterator[tuple[_Work, Outcome | None]]:
-            for work in works:
-                yield work, self._evaluate(worker, work, requests[work]) if self._wanted(work) else None
-
-        by_model = itertools.groupby(todo, lambda work: (work.entry.owner, work.task.name, work.model))
-        yield from self.pool.work_through([list(works) for _, works in by_model], one_model)
-
-    def _evaluate(self, worker: Worker, work: _Work, request: Request) -> Outcome:
-        if not (outcome := self._unimportable.get(work.entry.label)):
-            step, outcome = evaluate(worker, request, self.limits)
-            if step == "import":  # it would fail, or hang, in the same way on every model
-                self._unimportable[work.entry.label] = replace(outcome, seconds=0.0, output="")
-        self._store(work, outcome)
-        return outcome
-
-    def _architecture(self, model: Path) -> str:
-        return self._digest(model / "config.json") if (model / "config.json").is_file() else ""
-
-    def _result(self, work: _Work, outcome: Outcome, *, cached: bool) -> Result:
-        found = outcome.status, outcome.value, outcome.reason, outcome.seconds
-        return Result(
-            work.entry.label, work.task.name, work.model, *found, cached, work.entry.unlabelled, work.provenance
+    def _request(self, job: Job) -> Request:
+        return Request(
+            job.entry,
+            str(self.scratch),
+            job.backend,
+            model=str(job.model.path),
+            model_stamp=job.model.stamp,
+            data=self._published(job.train, labelled=True),
+            unlabelled=job.unlabelled and self._published(job.unlabelled, labelled=False),
+            seed=job.seed,
+            debug=self.options.debug,
+            strict=self._strict,
         )
 
+    def _publish(self, data: PlannedData, *, labelled: bool) -> str:
+        try:
+            return data.source.publish(self.scratch, labelled=labelled, in_full=self._confined)
+        except OSError as error:
+            raise InputError(f"{self.scratch}: no room for the data ({error}). Free some, or set TMPDIR.") from None
 
-def _models_of(tasks: Sequence[Task]) -> list[Path]:
-    return [path for task in tasks for path in task.models.values()]
+    def _start_workers(self, jobs: list[Job]) -> "Pool | Cluster":
+        if self.options.scheduler:
+            from pgdl.running.cluster import Cluster
+
+            return Cluster(self.options.scheduler, self.limits, self.scratch)
+        if self.options.debug:
+            return Pool(1, self.limits, in_this_process=True)
+        size = self.options.jobs
+        if size is None and not self._confined:  # the sandbox has no GPU
+            size = usable_gpus({job.backend for job in jobs}, self.scratch)
+        size = size or machine.cpu_workers(large_models=any(job.model.size > _LARGE_MODEL_BYTES for job in jobs))
+        return Pool(min(size, len({job.model.path for job in jobs})), self.limits)
 
 
-def _last_change(model: Path) -> int:
-    try:
-        return max((file.stat().st_ctime_ns for file in ModelFiles.at(model).existing()), default=0)
-    except (InputError, OSError):
-        return 0
+class _JobAgenda:
+    """Jobs, as the `Agenda` that a pool or a cluster works through."""
+
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        requests: Sequence[Request],
+        permit: Callable[[Job], bool],
+        arrived: Callable[[Job, Reply], None],
+        advance: Callable[[float], None],
+    ) -> None:
+        self.requests = requests
+        self.replies: dict[Job, Reply] = {}
+        self._jobs, self._permit, self._arrived, self._advance = jobs, permit, arrived, advance
+        self._failed_imports: dict[tuple[str, str], Reply] = {}  # they would fail, or hang, alike on every model
+        self._lock = threading.Lock()
+
+    def is_open(self, number: int) -> bool:
+        job = self._jobs[number]
+        return self._permit(job) and (job.entry.label, job.backend) not in self._failed_imports
+
+    def settle(self, number: int, reply: Reply | None) -> None:
+        job = self._jobs[number]
+        with self._lock:
+            if reply is None and self._permit(job):
+                reply = self._failed_imports[job.entry.label, job.backend]
+            if reply:
+                if reply.stage == "import" and not reply.accident:
+                    self._failed_imports[job.entry.label, job.backend] = replace(reply, seconds=0.0, output="")
+                self.replies[job] = reply
+                self._arrived(job, reply)
+            self._advance(1)
+
+
+def _result(job: Job, reply: Reply, *, cached: bool) -> Result:
+    return Result(
+        measure=job.entry.label,
+        task=job.group,
+        model=job.model.name,
+        status=reply.status,
+        value=reply.value,
+        reason=reply.reason,
+        seconds=reply.seconds,
+        cached=cached,
+        outside_rule=job.entry.unlabelled,
+        provenance=job.provenance,
+    )

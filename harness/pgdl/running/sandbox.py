@@ -1,8 +1,4 @@
-"""Other people's code, confined with bubblewrap.
-
-A pool worker starts the confined process and relays each step to it as a line of JSON, so the worker's limits
-apply to both and nothing that comes back is ever unpickled.
-"""
+"""Other people's code, confined with bubblewrap. Messages are lines of JSON: nothing from inside is ever unpickled."""
 
 import json
 import math
@@ -12,18 +8,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from pgdl.errors import InputError
 from pgdl.importers.files import ModelFiles
-from pgdl.running import digests, evaluation
+from pgdl.plugins.authored import LIBRARY_FOLDERS
 from pgdl.running.entries import Entry
-from pgdl.running.evaluation import OUTPUT_KEPT, Request, Step
-from pgdl.running.process import Share, describe_exit
-from pgdl.running.results import STATUSES, Outcome
+from pgdl.running.evaluation import Evaluator
+from pgdl.running.messages import OUTPUT_KEPT, Reply, Request, Stage
+from pgdl.running.process import Process, ProcessLost, serve_lines
+from pgdl.running.results import STATUSES
 
+_MODEL_FOLDER, _DATA_FOLDER = "/pgdl/model", "/pgdl/data"  # as the entry sees them
 SCRATCH_BYTES = 2**30
 _MAX_REPLY = 2**20
 _SYSTEM = [
@@ -59,87 +57,88 @@ def require_sandbox() -> None:
     )
 
 
-def relay(step: Step, request: Request, confinement: Confinement, share: Share) -> Outcome:
-    """In a pool worker: `evaluation.perform`, in the confined process."""
-    key = request.entry.owner, request.data
-    if key not in _running or _running[key].process.poll() is not None:
-        for sandbox in _running.values():
-            sandbox.close()
-        _running.clear()
-        _running[key] = _Sandbox(request, confinement, share)
-    return _running[key].perform(step, request)
+class Sandbox:
+    """One entry's confined process, for one data set. `settings` are environment variables for it."""
 
-
-class _Sandbox:
-    def __init__(self, request: Request, confinement: Confinement, share: Share) -> None:
+    def __init__(
+        self, request: Request, confinement: Confinement, settings: Mapping[str, str], stopped: Callable[[], bool]
+    ) -> None:
         require_sandbox()
-        self.inbox = Path(tempfile.mkdtemp(dir=request.scratch, prefix="inbox-"))
-        python = {Path(sys.prefix), Path(sys.base_prefix)}
-        readable: list[str | Path] = [
-            *_SYSTEM,
-            *(root / part for root in python for part in ("bin", "lib", "lib64", "pyvenv.cfg")),
-        ]
-        readable += [*digests.LIBRARY_FOLDERS, Path(sys.executable).resolve(), *_links(Path(sys.executable))]
-        readable += [*confinement.libraries, request.entry.location]
-        places = sorted({Path(path) for path in readable if Path(path).exists()})
-        places = [place for place in places if not any(map(places.__contains__, place.parents))]
-        command = [str(shutil.which("bwrap")), *_ISOLATION, "--remount-ro", "/dev"]
-        for scratch in ("/tmp", "/dev/shm"):
-            command += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
-        for place in places:
-            command += ["--ro-bind", str(place), str(place)]
-        installs = [*digests.LIBRARY_FOLDERS, *(folder for root in python for folder in root.glob("lib*/*/*-packages"))]
-        other_installs = [str(folder / "pgdl" / "bundled") for folder in installs]
-        command += _masks(places, (*confinement.hidden, *other_installs))
-        location = request.entry.location
-        command += ["--ro-bind", location, location]  # again: it may lie inside a masked folder
-        command += _masks([Path(location)], confinement.hidden)
-        command += ["--ro-bind", str(self.inbox), "/pgdl/model", "--ro-bind", request.data, "/pgdl/data"]
-        command += ["--remount-ro", "/", "--chdir", "/tmp", sys.executable, "-P", "-m", __name__]
+        self._inbox = Path(tempfile.mkdtemp(dir=request.scratch, prefix="inbox-"))
+        import_path = os.pathsep.join(str(Path(library).parent) for library in confinement.libraries)
+        environment = {
+            **settings,
+            "HOME": "/tmp",
+            "PATH": "/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "PYTHONPATH": import_path,
+        }
         # Nothing is inherited, not even by bwrap, whose own environment can be read from inside.
-        environment = share.environment() | {"HOME": "/tmp", "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
-        environment["PYTHONPATH"] = os.pathsep.join(str(Path(library).parent) for library in confinement.libraries)
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment
-        )
+        command = ["/usr/bin/env", "-i", *(f"{name}={text}" for name, text in environment.items())]
+        command += [str(shutil.which("bwrap")), *_ISOLATION, *_mounts(request, confinement, self._inbox)]
+        command += ["--chdir", "/tmp", sys.executable, "-P", "-m", __name__]
+        self._process = Process(command, os.environ, Path(request.scratch), stopped)
 
-    def perform(self, step: Step, request: Request) -> Outcome:
-        assert self.process.stdin and self.process.stdout and self.process.stderr
-        if step == "open":
-            self._hand_over(Path(request.model))
-        model = "/pgdl/model" if Path(request.model).is_dir() else f"/pgdl/model/model{Path(request.model).suffix}"
-        inside = replace(request, model=model, data="/pgdl/data", unlabelled=None, scratch="/tmp")
-        start = time.perf_counter()
-        try:
-            self.process.stdin.write(json.dumps([step, asdict(inside)]).encode() + b"\n")
-            self.process.stdin.flush()
-            outcome = _parse(step, self.process.stdout.readline(_MAX_REPLY))
-        except (OSError, ValueError, RecursionError, OverflowError):
+    def perform(self, stage: Stage, request: Request, seconds: float, memory: int) -> Reply:
+        model = Path(request.model)
+        if stage == "open":
             try:
-                code = self.process.wait(1)
-                fault = describe_exit(128 - code if 128 < code < 160 else code)
-                fault = f"{fault} {self.process.stderr.read(OUTPUT_KEPT).decode(errors='replace')}".strip()
-            except subprocess.TimeoutExpired:
-                fault = "sent a reply that is not a result"
-            self.close()
-            return Outcome("crashed", reason=f"the confined process {fault}")
-        reason = outcome.reason and outcome.reason.replace(model, request.model)
-        return replace(outcome, reason=reason, seconds=time.perf_counter() - start)
+                self._hand_over(model)
+            except (InputError, OSError) as error:
+                return Reply("bad-model", reason=str(error), accident=True)
+        seen_as = _MODEL_FOLDER if model.is_dir() else f"{_MODEL_FOLDER}/model{model.suffix}"
+        inside = replace(request, model=seen_as, model_stamp="", data=_DATA_FOLDER, unlabelled=None, scratch="/tmp")
+        start = time.perf_counter()
+        answer = self._process.exchange(json.dumps([stage, asdict(inside)]).encode(), seconds, memory, _MAX_REPLY)
+        try:
+            reply = parse_reply(stage, answer)
+        except (ValueError, RecursionError, OverflowError):
+            raise ProcessLost("crashed", "the confined process sent a reply that is not a result") from None
+        reason = reply.reason and reply.reason.replace(seen_as, request.model)
+        return replace(reply, reason=reason, seconds=time.perf_counter() - start)
+
+    def memory(self) -> int:
+        return self._process.memory()
 
     def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.inbox, ignore_errors=True)
+        self._process.close()
+        shutil.rmtree(self._inbox, ignore_errors=True)
 
     def _hand_over(self, model: Path) -> None:
         """One model at a time, and under no name that a table of known answers could be keyed by."""
-        for file in self.inbox.iterdir():
-            file.unlink()
+        for earlier in list(self._inbox.iterdir()):
+            if earlier.is_dir():
+                shutil.rmtree(earlier)
+            else:
+                earlier.unlink()
         for file in ModelFiles.at(model).existing():
-            shutil.copyfile(file, self.inbox / (file.name if model.is_dir() else f"model{file.suffix}"))
+            copy = self._inbox / (file.relative_to(model) if model.is_dir() else f"model{file.suffix}")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
 
 
-_running: dict[tuple[str, str], _Sandbox] = {}
+def _mounts(request: Request, confinement: Confinement, inbox: Path) -> list[str]:
+    """bwrap's arguments for all that the entry sees."""
+    python_roots, own_code = {Path(sys.prefix), Path(sys.base_prefix)}, request.entry.location
+    readable: list[str | Path] = [*_SYSTEM, *LIBRARY_FOLDERS, *confinement.libraries, own_code]
+    readable += [root / part for root in python_roots for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
+    readable += [Path(sys.executable).resolve(), *_links(Path(sys.executable))]
+    existing = {Path(path) for path in readable if Path(path).exists()}
+    outermost = sorted(place for place in existing if existing.isdisjoint(place.parents))
+    # Another installation of pgdl, as in the Python that this environment was made from, has the bundled answers too.
+    installs = [*LIBRARY_FOLDERS, *(folder for root in python_roots for folder in root.glob("lib*/*/*-packages"))]
+    bundled_tasks = [str(folder / "pgdl" / "bundled") for folder in installs]
+
+    arguments = ["--remount-ro", "/dev"]
+    for writable in ("/tmp", "/dev/shm"):
+        arguments += ["--size", str(SCRATCH_BYTES), "--tmpfs", writable]
+    for place in outermost:
+        arguments += ["--ro-bind", str(place), str(place)]
+    arguments += _masks(outermost, (*confinement.hidden, *bundled_tasks))
+    arguments += ["--ro-bind", own_code, own_code]  # again: it may lie inside a masked folder
+    arguments += _masks([Path(own_code)], confinement.hidden)
+    arguments += ["--ro-bind", str(inbox), _MODEL_FOLDER, "--ro-bind", request.data, _DATA_FOLDER]
+    return [*arguments, "--remount-ro", "/"]
 
 
 def _links(path: Path) -> list[Path]:
@@ -151,6 +150,7 @@ def _links(path: Path) -> list[Path]:
 
 
 def _masks(places: list[Path], hidden: tuple[str, ...]) -> list[str]:
+    """bwrap's arguments that cover each hidden path that lies inside one of the places."""
     arguments: list[str] = []
     secrets = {Path(path).resolve() for path in hidden if Path(path).exists()}
     for place in places:
@@ -161,26 +161,33 @@ def _masks(places: list[Path], hidden: tuple[str, ...]) -> list[str]:
     return arguments
 
 
-def _parse(step: Step, line: bytes) -> Outcome:
-    match json.loads(line):
+def parse_reply(stage: Stage, line: bytes) -> Reply:
+    """Raises ValueError for anything but a status, a finite number and some text."""
+    match fields := json.loads(line):
         case {"status": str(status), "value": value, "reason": str() | None as reason, "output": str(output)}:
-            number = type(value) in (int, float) and math.isfinite(value)
-            scored = step == "evaluate" and status == "ok"
-            if status in STATUSES and (number or not scored):
-                value = float(value) if scored else None
-                return Outcome(status, value, reason and reason[: 2 * OUTPUT_KEPT], output=output[:OUTPUT_KEPT])
+            is_number = type(value) in (int, float) and math.isfinite(value)
+            needs_number = stage == "evaluate" and status == "ok"
+            if status in STATUSES and (is_number or not needs_number):
+                return Reply(
+                    status,
+                    float(value) if needs_number else None,
+                    reason and reason[: 2 * OUTPUT_KEPT],
+                    output=output[:OUTPUT_KEPT],
+                    accident=fields.get("accident") is True,  # a lie gains the entry only another try
+                )
     raise ValueError
 
 
 def _serve() -> None:
-    """In the confined process. Native output goes nowhere, so that it can neither block nor pass for a reply."""
-    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
-    for descriptor in range(3):
-        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-    for line in requests:
-        step, fields = json.loads(line)
-        request: Any = Request(**fields | {"entry": Entry(**fields["entry"])})
-        print(json.dumps(asdict(evaluation.perform(step, request)) | {"depends": {}}), file=replies, flush=True)
+    """In the confined process."""
+    evaluator = Evaluator()
+
+    def answer(line: bytes) -> bytes:
+        stage, fields = json.loads(line)
+        fields["entry"] = Entry(**fields["entry"])
+        return json.dumps(asdict(evaluator.perform(stage, Request(**fields)))).encode()
+
+    serve_lines(answer, keep_log=False)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,81 @@
-"""A run's private folder, for decoded data and unpacked submissions."""
+"""A run's private folder, for decoded data, unpacked submissions and the workers' temporary files."""
 
 import contextlib
+import json
+import os
 import shutil
+import socket
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import filelock
 
 _PREFIX = "pgdl-run-"
+_CALLER_FILE = "caller.json"
+# Its input ends when our process does. Workers that are still being killed may make the first attempt fail.
+_REMOVE_WHEN_WE_END = 'read _; rm -rf "$0" || { sleep 2; chmod -R u+rwx "$0"; rm -rf "$0"; }'
+# The starts of the names of variables that describe a machine or a batch job, and not what the caller wants.
+_OF_THE_MACHINE = ("CUDA_", "NVIDIA_", "LD_", "SLURM", "HOSTNAME")
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The surroundings of the process that started the run, which each worker is given, on any machine."""
+
+    environment: dict[str, str]
+    working_folder: str
+    import_path: list[str]
+
+    @classmethod
+    def recorded_in(cls, scratch: Path) -> "Caller":
+        return cls(**json.loads((scratch / _CALLER_FILE).read_text()))
+
+    def environment_here(self) -> dict[str, str]:
+        wanted = {name: text for name, text in self.environment.items() if not name.startswith(_OF_THE_MACHINE)}
+        local = {name: text for name, text in os.environ.items() if name.startswith(_OF_THE_MACHINE)}
+        return wanted | local
 
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """Also removes the folders of runs that were killed, which are those whose lock nobody holds."""
+    """Only its owner can read it, and it is removed even if this process is killed."""
     parent = parent or Path(tempfile.gettempdir())
     parent.mkdir(parents=True, exist_ok=True)
-    for lock in parent.glob(f"{_PREFIX}*/started"):
-        with contextlib.suppress(OSError), filelock.FileLock(lock.with_name("lock"), timeout=0):
-            shutil.rmtree(lock.parent)
-    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as name:
-        folder = Path(name).resolve()
+    _remove_abandoned(parent)
+    temporary = tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True)
+    folder = Path(temporary.name).resolve()
+    watchdog = subprocess.Popen(
+        ["/bin/sh", "-c", _REMOVE_WHEN_WE_END, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
         with filelock.FileLock(folder / "lock"):
-            (folder / "started").touch()
+            _started_marker(folder).touch()
+            caller = Caller(dict(os.environ), str(Path.cwd()), [str(Path(entry).absolute()) for entry in sys.path])
+            (folder / _CALLER_FILE).write_text(json.dumps(asdict(caller)))
             yield folder
+    finally:
+        temporary.cleanup()
+        watchdog.kill()
+        watchdog.communicate()
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """The folders of runs that died with their watchdogs, as in a power cut: nobody holds their locks."""
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if _started_marker(folder).exists():
+                with filelock.FileLock(folder / "lock", timeout=0):
+                    shutil.rmtree(folder)
+
+
+def _started_marker(folder: Path) -> Path:
+    """Named for this machine, since a shared file system may not show us the locks that another holds."""
+    return folder / f"started-on-{socket.gethostname()}"

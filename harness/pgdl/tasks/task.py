@@ -11,6 +11,7 @@ from pgdl.data.sources import Source, as_float, find_source
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few, children
 from pgdl.formats.locations import BUNDLED, locate
+from pgdl.running.plan import ModelGroup
 
 if TYPE_CHECKING:
     from pgdl.network.network import Network
@@ -40,6 +41,10 @@ class Task:
 
     def test_source(self) -> Source:
         return find_source(self.path / "dataset_1" / "test", "test")
+
+    def group(self) -> ModelGroup:
+        """The task as a `Runner` takes it. A measure that wants unlabelled inputs gets the test set's."""
+        return ModelGroup(self.name, self.models, self.train, self.test_source)
 
 
 def open_task(location: str | Path | None = None) -> Task:

@@ -19,12 +19,11 @@ def check_measure(measure: Specs, **running: Unpack[Running]) -> pd.DataFrame:
     To pass, it gives the same finite number both times, and leaves the weights and the data as they were.
     A measure that declines a model with `pgdl.Unsupported` passes, with the reason shown.
     """
-    with Runner(Options(**running | {"cache": False}), [], strict=True) as runner:
+    with Runner(Options(**running | {"cache": False}), strict=True) as runner:
         entries = runner.entries(measure)
-        runner.pool.workers[0].dedicate(entries[0].owner)
-        runner.pool.workers[0].call(write_specimens, runner.scratch / "specimens")
-        tasks = find_tasks(runner.scratch / "specimens")
-        first, second = runner.run(tasks, entries), runner.run(tasks, entries)
+        runner.call(write_specimens, runner.scratch / "specimens")
+        groups = [task.group() for task in find_tasks(runner.scratch / "specimens")]
+        first, second = runner.run(groups, entries), runner.run(groups, entries)
     rows = []
     for one, two in zip(first, second, strict=True):
         shown = one if one.status != "ok" else two

@@ -39,8 +39,8 @@ def check_task(tasks: Locations = None, *, tolerance: float = 0.005, **running: 
         if children(task.path / "dataset_1" / "test"):
             task.test_source().inputs()
     defaults: Running = {"time_limit": 24 * 3600}
-    with Runner(Options(**defaults | running | {"cache": False}), opened) as runner:
-        results = runner.run(opened, runner.entries(measure(_training_accuracy)))
+    with Runner(Options(**defaults | running | {"cache": False})) as runner:
+        results = runner.run([task.group() for task in opened], runner.entries(measure(_training_accuracy)))
     rows = []
     for task in opened:
         found = {result.model: result for result in results if result.task == task.name}

@@ -37,7 +37,7 @@ class Fitness:
     accuracy: float
     scaling: Scaling
     fault: str | None
-    predictions: Array | None
+    predictions: list[int] | None
 
 
 def assess(network: Network, data: Data, *, raw_pixels: bool) -> Fitness:
@@ -61,7 +61,7 @@ def assess(network: Network, data: Data, *, raw_pixels: bool) -> Fitness:
     guesses = (
         None
         if extra is None
-        else network.logits(conform_inputs(network, Rows.of(scaling(extra)), data)[:]).argmax(axis=1)
+        else network.logits(conform_inputs(network, Rows.of(scaling(extra)), data)[:]).argmax(axis=1).tolist()
     )
     return Fitness(accuracy, scaling, fault, guesses)
 

@@ -25,6 +25,7 @@ from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
 from pgdl.tasks.predictions import SUFFIX
 from pgdl.tasks.task import Locations, find_tasks, reference_file, task_folders
+from pgdl.workflows.competition import run_competition
 from pgdl.workflows.judging import Judge, provenance
 from pgdl.workflows.standings import public_provenance, public_standing, standings
 
@@ -55,7 +56,7 @@ def leaderboard(
     confinement = None if trust else _confinement([*folders.values()], [Path(submissions), *outputs])
     results: list[Result] = []
     entries: list[Entry] = []
-    with Runner(options, competition=True, confinement=confinement) as runner:
+    with Runner(options, confinement=confinement, echo=organizer) as runner:
         kinds: dict[str, EntryKind] = {}
         for path in paths:
             try:
@@ -68,7 +69,7 @@ def leaderboard(
         judge.require_entries(opened)
         if entries and not trust and not options.scheduler:
             require_sandbox()
-        results += runner.run(opened, entries)
+        results += run_competition(runner, opened, entries)
     verdicts = judge(results)
     board, origin = standings(verdicts, kinds), provenance(options, results)["provenance"]
     if not organizer:

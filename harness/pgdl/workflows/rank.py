@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,20 +11,18 @@ import numpy as np
 import pandas as pd
 
 from pgdl.data.sources import Source, as_float, find_source, is_raw_pixels
-from pgdl.errors import InputError, Undefined, Unsupported
+from pgdl.errors import InputError
 from pgdl.importers.files import find_models
-from pgdl.progress import note, progress
+from pgdl.progress import note
 from pgdl.report import files
-from pgdl.running import evaluation
-from pgdl.running.entries import Entry, Specs
-from pgdl.running.jobs import OPENING_SECONDS
+from pgdl.running.entries import Specs
 from pgdl.running.options import Options, Running
-from pgdl.running.process import Worker, WorkerLost
+from pgdl.running.plan import ModelGroup
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
 from pgdl.scoring.ranking import AGREEMENT, disagreement, order_models, ranking_quality
 from pgdl.tasks.reference import load_reference
-from pgdl.tasks.task import Task, reference_file
+from pgdl.tasks.task import reference_file
 from pgdl.workflows.fitness import AS_GIVEN, Fitness, Scaling, assess, require_alike
 from pgdl.workflows.judging import provenance
 
@@ -57,23 +55,21 @@ def rank(
     reference = load_reference(home) if home and reference_file(home) else None
     source = _read_once(find_source(train or home or ""))
     extra = None if unlabelled is None else _read_once(find_source(unlabelled, "test"))
-    everyone, scalings = Task("models", Path(), paths, source), dict[str, Scaling]()
-
-    def unlabelled_for(task: Task) -> Source:
-        if extra is None:
-            raise InputError("a measure wants unlabelled inputs. Give them with --unlabelled.")
-        return scaled(extra, scalings[task.name])
-
-    scaled = functools.cache(_scaled)
-    with Runner(options, [everyone], unlabelled=unlabelled_for) as runner:
+    with Runner(options) as runner:
         entries = runner.entries(measures or DEFAULT_MEASURE)
-        fitness, failures = _assess_all(runner, everyone, extra, entries[0])
-        scalings |= {str(found.scaling): found.scaling for found in fitness.values()}
-        tasks = [
-            Task(name, Path(), {m: paths[m] for m in fitness if fitness[m].scaling == scaling}, scaled(source, scaling))
-            for name, scaling in scalings.items()
+        if extra:
+            require_alike(source.inputs(), extra.inputs(), extra.name)
+        everyone = _group(paths, source, extra, AS_GIVEN)
+        assessed = runner.apply(assess, everyone, "Checking models", raw_pixels=is_raw_pixels(source.inputs()))
+        fitness = {model: found.value for model, found in assessed.items() if found.value}
+        failures = {model: found.reason for model, found in assessed.items() if found.reason}
+        groups = [
+            _group(
+                {model: paths[model] for model in fitness if fitness[model].scaling == scaling}, source, extra, scaling
+            )
+            for scaling in dict.fromkeys(found.scaling for found in fitness.values())
         ]
-        runs = [runner.run(tasks, entries, (options.seed + repeat) % 2**31) for repeat in range(repeats)]
+        runs = [runner.run(groups, entries, (options.seed + repeat) % 2**31) for repeat in range(repeats)]
     rows, attributes = _ranking(paths, fitness, failures, runs, [entry.label for entry in entries])
     quality = ranking_quality(rows, reference) if reference else None
     named = [replace(result, task="training data") for result in runs[0]]
@@ -96,48 +92,9 @@ def _scaled(source: Source, scaling: Scaling) -> Source:
     return source if scaling == AS_GIVEN else replace(source, reader=read, variant=f"{source.variant} {scaling}")
 
 
-def _assess_all(
-    runner: Runner, task: Task, extra: Source | None, entry: Entry
-) -> tuple[dict[str, Fitness], dict[str, str]]:
-    data = str(runner.decoded(task.train))
-    unlabelled = str(runner.decoded(extra, labelled=False) / "x.npy") if extra else None
-    x = task.train.inputs()
-    if extra:
-        require_alike(x, extra.inputs(), extra.name)
-
-    def assess_one(worker: Worker, model: str) -> Iterator[tuple[str, Fitness | str]]:
-        path = str(task.models[model].absolute())
-        request = evaluation.Request(entry, str(runner.scratch), path, data, unlabelled, debug=runner.options.debug)
-        worker.dedicate(entry.owner)
-        try:
-            raw_pixels = is_raw_pixels(x)
-            yield (
-                model,
-                worker.call(_assess, request, raw_pixels, seconds=2 * OPENING_SECONDS, memory=runner.limits.memory),
-            )
-        except WorkerLost as lost:
-            yield model, f"{path}: {lost.reason}"
-
-    found = {}
-    with progress("Checking models", len(task.models)) as advance:
-        for model, outcome in runner.pool.work_through(list(task.models), assess_one):
-            found[model] = outcome
-            advance(1)
-    fitness = {model: item for model in task.models if isinstance(item := found[model], Fitness)}
-    return fitness, {model: item for model, item in found.items() if isinstance(item, str)}
-
-
-def _assess(request: evaluation.Request, raw_pixels: bool) -> Fitness | str:
-    """In a worker."""
-    opened = evaluation.perform("open", request)
-    if opened.status != "ok":
-        return str(opened.reason)
-    try:
-        return assess(evaluation.open_network(), evaluation.load_arrays(request), raw_pixels=raw_pixels)
-    except (InputError, Undefined, Unsupported) as error:
-        return str(error)
-    except Exception as error:  # whatever one odd model raises, the rest are ranked
-        return evaluation.explain(error)[1]
+def _group(models: dict[str, Path], train: Source, extra: Source | None, scaling: Scaling) -> ModelGroup:
+    unlabelled = extra and functools.partial(_scaled, extra, scaling)
+    return ModelGroup(str(scaling), models, _scaled(train, scaling), unlabelled)
 
 
 def _ranking(
@@ -167,7 +124,7 @@ def _ranking(
     for table, result in ((table, result) for table, run in zip(values, runs, strict=True) for result in run):
         if result.model in measured and result.value is not None:
             table.loc[result.model, result.measure] = result.value
-    guesses = {model: labelled for model in measured if (labelled := fitness[model].predictions) is not None}
+    guesses = {model: np.array(labelled) for model in measured if (labelled := fitness[model].predictions) is not None}
     if guesses and (apart := disagreement(guesses, [model for model in guesses if model not in faults])):
         values = [table.assign(**{AGREEMENT: pd.Series(apart)}) for table in values]
     ordered, taus = order_models(values, faults)

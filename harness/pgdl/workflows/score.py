@@ -48,13 +48,13 @@ def score(
     if measures:
         opened = find_tasks(tasks)
         judge.require_entries(opened)
-        with Runner(options, opened) as runner:
+        with Runner(options) as runner:
             entries = runner.entries(measures)
             if taken := {entry.label for entry in entries} & {result.measure for result in results}:
                 raise InputError(f"a folder of predictions and a measure are both named {min(taken)}. Rename it.")
             if folder:
                 folder.reserve([entry.label for entry in entries], list(judge.scorers), files.report_names("scores"))
-            results += runner.run(opened, entries)
+            results += runner.run([task.group() for task in opened], entries)
     verdicts = judge(results)
     rows, overall = score_rows(verdicts), [verdict.mean for verdict in verdicts]
     frame = files.frame_of(rows, overall=overall, metric=metric, target=target, **provenance(options, results))
@@ -74,11 +74,11 @@ def predict(
     """Values alone, which needs no reference data: a row for each measure, task and model."""
     options, opened = Options(**running), find_tasks(tasks)
     folder = None if out is None else ResultsFolder(out)
-    with Runner(options, opened) as runner:
+    with Runner(options) as runner:
         entries = runner.entries(measures or DEFAULT_MEASURE)
         if folder:
             folder.reserve([entry.label for entry in entries], [task.name for task in opened])
-        results = runner.run(opened, entries)
+        results = runner.run([task.group() for task in opened], entries)
     if folder:
         folder.write(results)
     return files.frame_of(results)

@@ -16,6 +16,7 @@ from pgdl.running.results import Result
 from pgdl.running.runner import Runner
 from pgdl.tasks.predictions import SUFFIX, write_predictions
 from pgdl.tasks.task import find_tasks, task_folders
+from pgdl.workflows.competition import run_competition
 from pgdl.workflows.judging import Judge
 from pgdl.workflows.standings import public_standing, standings
 
@@ -33,8 +34,9 @@ def ingest(input_data: Path, submission: Path, output: Path, time_limit: float) 
     tasks = find_tasks(input_data)
     scripts = [path for path in children(submission) if path.suffix == ".py" and path.name != "__init__.py"]
     lone_file = len(scripts) == 1 and not is_kit_folder(submission)
-    with Runner(Options(time_limit=time_limit, cache=False), tasks, competition=True) as runner:
-        results = runner.run(tasks, [path_entry(scripts[0] if lone_file else submission, runner.scratch)])
+    with Runner(Options(time_limit=time_limit, cache=False)) as runner:
+        entry = path_entry(scripts[0] if lone_file else submission, runner.scratch)
+        results = run_competition(runner, tasks, [entry])
     for task in tasks:
         values = {result.model: result.value for result in results if result.task == task.name}
         write_predictions(output, task.name, values, outside_rule=False)

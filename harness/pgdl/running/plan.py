@@ -1,0 +1,149 @@
+"""From entries and groups of models to jobs, each with a key that stands for all that decides its result."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pgdl.backends.startup import chosen_backend
+from pgdl.data.snapshots import Snapshot
+from pgdl.data.sources import Source
+from pgdl.errors import InputError
+from pgdl.importers.files import CONFIG, ModelFiles
+from pgdl.running import digests
+from pgdl.running.cache import Cache
+from pgdl.running.entries import Entry
+
+
+@dataclass(frozen=True, eq=False)
+class ModelGroup:
+    """Models, by name, that were trained on the same data."""
+
+    name: str
+    models: Mapping[str, Path]
+    train: Source
+    unlabelled: Callable[[], Source] | None = None  # called only for an entry that wants such inputs
+
+
+@dataclass(frozen=True)
+class PlannedModel:
+    """A model's files as they were when the jobs were planned."""
+
+    name: str
+    path: Path
+    stamp: str = ""
+    digest: str = ""
+    size: int = 0  # of its largest file, in bytes
+    architecture: str = ""  # the same for models that can share a trace, where that is cheap to tell
+    backend: str | None = None  # where it has no choice
+    importer: str | None = None  # identifies the plugin that reads it
+
+    def is_unchanged(self) -> bool:
+        try:
+            return Snapshot.of(ModelFiles.at(self.path).existing()).stamp == self.stamp
+        except (InputError, OSError):
+            return False
+
+
+@dataclass(frozen=True)
+class PlannedData:
+    """A source's files as they were when it was first used."""
+
+    source: Source
+    stamp: str
+    digest: str
+
+    def is_unchanged(self) -> bool:
+        try:
+            return self.source.stamp() == self.stamp
+        except (InputError, OSError):
+            return False
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One entry on one model."""
+
+    entry: Entry
+    group: str
+    model: PlannedModel
+    train: PlannedData
+    unlabelled: PlannedData | None
+    seed: int
+    backend: str
+    provenance: dict[str, Any]
+    key: str
+
+    def is_unchanged(self) -> bool:
+        """Whether the key still describes the files. If not, we cannot tell which version a worker read."""
+        return all(part.is_unchanged() for part in (self.entry, self.model, self.train, self.unlabelled) if part)
+
+
+class Planner:
+    def __init__(self, cache: Cache, *, confined: bool) -> None:
+        self._cache, self._confined = cache, confined
+        self._harness, self._libraries = digests.of_harness(), digests.of_libraries()
+        self._data = functools.cache(self._look_at_data)
+        self._unlabelled = functools.cache(_unlabelled_source)
+
+    def jobs(self, groups: Sequence[ModelGroup], entries: Iterable[Entry], seed: int) -> list[Job]:
+        """One for each entry, group and model, in that order."""
+        models = {group: [self._look_at_model(*named) for named in group.models.items()] for group in groups}
+        return [
+            self._job(entry, group, model, seed) for entry in entries for group in groups for model in models[group]
+        ]
+
+    def description_key(self, entry: Entry) -> str:
+        return digests.of_value(["describe", entry.source, entry.settings, self._harness, self._libraries])
+
+    def _job(self, entry: Entry, group: ModelGroup, model: PlannedModel, seed: int) -> Job:
+        train = self._data(group.train)
+        unlabelled = self._data(self._unlabelled(group)) if entry.unlabelled else None
+        backend = "tensorflow" if entry.kind == "kit" else model.backend or chosen_backend()
+        provenance = {
+            "seed": seed,
+            "harness": self._harness,
+            "measure": entry.name,
+            "source": entry.source,
+            "parameters": entry.parameters,
+            "data": digests.of_value([data.digest for data in (train, unlabelled) if data]),
+            "versions": digests.versions(backend),
+            "backend": backend,
+            "confined": self._confined,
+            "model": model.digest,
+        }
+        # Code that is not ours may import any library, and a parameter's repr may abbreviate it.
+        foreign = None if entry.built_in else [self._libraries, entry.settings]
+        key = digests.of_value([provenance, model.importer, foreign])
+        return Job(entry, group.name, model, train, unlabelled, seed, backend, provenance, key)
+
+    def _look_at_data(self, source: Source) -> PlannedData:
+        stamp = source.stamp()  # first, so that a change while the files are hashed shows later
+        return PlannedData(source, stamp, source.digest(self._cache.remembered_digest))
+
+    def _look_at_model(self, name: str, path: Path) -> PlannedModel:
+        path = path.absolute()
+        try:
+            model_files = ModelFiles.at(path)
+            files = model_files.existing()
+            snapshot = Snapshot.of(files)
+            names = [str(file.relative_to(path)) if path.is_dir() else file.suffix for file in files]
+            return PlannedModel(
+                name,
+                path,
+                snapshot.stamp,
+                digest=digests.of_value([names, snapshot.digest(self._cache.remembered_digest)]),
+                size=max((file.stat().st_size for file in files), default=0),
+                architecture=digests.of_file(path / CONFIG) if path / CONFIG in files else "",
+                backend=getattr(model_files, "backend", None),
+                importer=getattr(model_files, "importer", None),
+            )
+        except (InputError, OSError):
+            return PlannedModel(name, path, digest=str(path))  # the worker will say what is wrong with it
+
+
+def _unlabelled_source(group: ModelGroup) -> Source:
+    if group.unlabelled is None:
+        raise InputError("a measure wants unlabelled inputs. Give them with --unlabelled.")
+    return group.unlabelled()
