@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pgdl import toolkit
-from pgdl.running.process import cores
+from pgdl.running.machine import cores
 from time_commands import commands, scale
 from time_measures import authors, measures
 from time_pnml import pnml

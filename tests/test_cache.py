@@ -8,7 +8,6 @@ import pgdl
 from helpers import MODELS, imports_tensorflow, measure_file, run, run_json, small_task, write
 from pgdl.data.shards import write_shards
 from pgdl.running import cache, digests
-from pgdl.running.results import Outcome
 
 
 def test_nothing_is_served_stale(tmp_path):

@@ -89,9 +89,13 @@ def info(style: str) -> None:
 
 
 @cache.command()
-def clear() -> None:
+@click.option("--failures", is_flag=True, help="Only forget leaderboard entries' failures, so that they run again.")
+def clear(failures: bool) -> None:
     """Delete every stored result."""
     from pgdl.running.cache import clear_cache
 
-    clear_cache()
-    click.echo("The cache is empty.")
+    if failures:
+        clear_cache(["failures"])
+    else:
+        clear_cache()
+    click.echo("No failure is remembered." if failures else "The cache is empty.")

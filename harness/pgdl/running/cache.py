@@ -32,8 +32,7 @@ def cache_info() -> dict[str, Any]:
         for path in paths:
             with contextlib.suppress(FileNotFoundError):  # a run may be going on
                 size += path.stat().st_size
-    results = sum(len(paths) for shelf, paths in records.items() if shelf != "digests")
-    return {"folder": str(cache_folder()), "results": results, "bytes": size, "version": FORMAT_VERSION}
+    return {"folder": str(cache_folder()), "results": len(records["results"]), "bytes": size, "version": FORMAT_VERSION}
 
 
 def clear_cache(shelves: Iterable[Shelf] = get_args(Shelf)) -> None:

@@ -165,7 +165,7 @@ class Runner:
         """What an interrupted run left and a check confirms; and the replies of the checks."""
         left_with = {most_telling(left): left for left in reuse.unfinished()}
         checks = self._compute(list(left_with), jobs, "Checking the interrupted run", lambda _: True, lambda *_: None)
-        resumed = {}
+        resumed: dict[Job, Reply] = {}
         for checked, again in checks.items():
             left = left_with[checked]
             if reuse.confirm(checked, left[checked], again):
@@ -205,7 +205,7 @@ class Runner:
             model=str(job.model.path),
             model_stamp=job.model.stamp,
             data=self._published(job.train, labelled=True),
-            unlabelled=job.unlabelled and self._published(job.unlabelled, labelled=False),
+            unlabelled=self._published(job.unlabelled, labelled=False) if job.unlabelled else None,
             seed=job.seed,
             debug=self.options.debug,
             strict=self._strict,

@@ -11,7 +11,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cloudpickle
 
@@ -51,11 +51,10 @@ def pack(item: Measure) -> bytes:
 
 
 def unpack(packed: bytes) -> Measure:
-    item: Measure
     item, assignments = pickle.loads(packed)
     for target, attribute, value in assignments:
         setattr(target, attribute, value)
-    return item
+    return cast(Measure, item)
 
 
 class _Survey(cloudpickle.Pickler):  # type: ignore[misc]

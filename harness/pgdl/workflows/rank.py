@@ -93,7 +93,7 @@ def _scaled(source: Source, scaling: Scaling) -> Source:
 
 
 def _group(models: dict[str, Path], train: Source, extra: Source | None, scaling: Scaling) -> ModelGroup:
-    unlabelled = extra and functools.partial(_scaled, extra, scaling)
+    unlabelled = functools.partial(_scaled, extra, scaling) if extra else None
     return ModelGroup(str(scaling), models, _scaled(train, scaling), unlabelled)
 
 

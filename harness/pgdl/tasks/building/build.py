@@ -3,8 +3,6 @@
 import hashlib
 import json
 import math
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +14,11 @@ from pgdl.errors import InputError
 from pgdl.formats.documents import a_few, read_json
 from pgdl.formats.writing import sole_writer, write_whole, writing_to
 from pgdl.progress import note, progress
-from pgdl.running.pool import Pool
-from pgdl.running.process import Worker, WorkerLost, cores
+from pgdl.running.machine import cores
+from pgdl.running.pool import for_each_in_workers
+from pgdl.running.process import ProcessLost
+from pgdl.running.scratch import scratch_folder
+from pgdl.running.worker import Worker
 from pgdl.tasks.building.places import Places
 from pgdl.tasks.building.recipe import DataSettings, Recipe, Settings, read_recipe
 
@@ -92,26 +93,25 @@ def _digest(plan: Recipe, models: list[Settings], arrays: dict[str, Array]) -> s
 
 
 def _train_missing(places: Places, models: list[Settings], arrays: dict[str, Array], jobs: int) -> None:
-    def train(worker: Worker, indices: list[int]) -> Iterator[int]:
+    def train(worker: Worker, indices: list[int]) -> None:
         try:
             worker.call(_train, places, {index: models[index] for index in indices}, saved)
-        except WorkerLost as lost:
+        except ProcessLost as lost:
             unfinished = a_few(f"model_{index}" for index in indices if not places.model(index).exists())
             raise InputError(f"training {unfinished} failed: {lost.reason}. Run again to resume.") from None
-        yield from indices
+        for index in indices:
+            metrics = read_json(places.record(index))
+            note("model_{}: train {train_acc:.4f}, test {test_acc:.4f}, {epochs} epochs".format(index, **metrics))
+            advance(1)
 
     missing = {index: model for index, model in enumerate(models) if not places.model(index).exists()}
     if not missing:
         return
     lots = _lots(missing, jobs)
-    with tempfile.TemporaryDirectory() as scratch, progress(f"Training {places.name}", len(missing)) as advance:
-        saved = Path(scratch) / "arrays.npz"
+    with scratch_folder() as scratch, progress(f"Training {places.name}", len(missing)) as advance:
+        saved = scratch / "arrays.npz"
         np.savez(saved, allow_pickle=False, **arrays)
-        with Pool(min(jobs, len(lots))) as pool:
-            for index in pool.work_through(lots, train):
-                metrics = read_json(places.record(index))
-                note("model_{}: train {train_acc:.4f}, test {test_acc:.4f}, {epochs} epochs".format(index, **metrics))
-                advance(1)
+        for_each_in_workers(lots, train, min(jobs, len(lots)), scratch)
 
 
 def _lots(models: dict[int, Settings], jobs: int) -> list[list[int]]:
