@@ -25,7 +25,7 @@ def ceiling(folder):
         drop, gap = (
             reference.train_accuracy - part.mean(axis=1) for part in np.hsplit(rng.permutation(right, 1), [HELD_OUT])
         )
-        scores.append(Scorer(reference, gap)(drop)[0])
+        scores.append(np.nanmin(Scorer(reference, gap).by_set(drop)))
     return np.mean(scores)
 
 

@@ -1,7 +1,7 @@
 """`Reference`: hyperparameters and accuracies. Only scoring reads it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -18,6 +18,8 @@ class Reference:
     train_accuracy: Array
     test_accuracy: Array
     test_size: Array
+    # For each hyperparameter whose values were put in bins: every model's place in the order of the true values.
+    positions: dict[str, Array] = field(default_factory=dict)
 
     def target(self, target: Target) -> Array:
         return np.asarray((self.train_accuracy if target == "gap" else 1) - self.test_accuracy)
@@ -28,6 +30,13 @@ class Reference:
         rows = zip([None] * len(self.models), *(self.hyperparameters[name] for name in names), strict=True)
         return np.array([numbers.setdefault(row, len(numbers)) for row in rows], int)
 
+    def bins(self) -> dict[str, list[str]]:
+        """The ranges of each binned hyperparameter, lowest first."""
+        return {
+            name: list(dict.fromkeys(self.hyperparameters[name][index] for index in np.argsort(position)))
+            for name, position in self.positions.items()
+        }
+
     def only(self, models: Iterable[str]) -> "Reference":
         wanted = set(models)
         kept = [index for index, model in enumerate(self.models) if model in wanted]
@@ -37,4 +46,5 @@ class Reference:
             self.train_accuracy[kept],
             self.test_accuracy[kept],
             self.test_size[kept],
+            {name: position[kept] for name, position in self.positions.items()},
         )

@@ -3,11 +3,12 @@
 import functools
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pgdl.arrays import Array
+from pgdl.scoring.binning import with_bins
 from pgdl.scoring.cmi import Metric, Scorer
 from pgdl.scoring.correlations import kendall_tau, robust_sign_error, tau_by_hyperparameter
 from pgdl.scoring.reference import Reference, Target
@@ -19,21 +20,21 @@ COVERAGE = 0.95
 class Score:
     models: int  # how many have a value
     missing: int
-    cmi: float | None = None
-    low: float | None = None
+    cmi: float | None = None  # from 0 to 100
+    low: float | None = None  # the ends of its 95% interval
     high: float | None = None
-    chance: float | None = None
+    chance: float | None = None  # the mean score of the values when they are shuffled among the models
     chance_95: float | None = None
-    p_value: float | None = None
+    p_value: float | None = None  # the share of shuffles that score as high, the real order being one of them
     tau: float | None = None
-    pair: tuple[str, ...] | None = None
+    pair: tuple[str, ...] | None = None  # the conditioning set that gives the minimum
     granulated_tau: float | None = None
     sign_error_worst: float | None = None
     sign_error_mean: float | None = None
     sign_error_environments: int = 0
     tau_by_hyperparameter: dict[str, float] = field(default_factory=dict)
-    note: str | None = None
-    resampled: Array | None = field(default=None, repr=False)
+    note: str | None = None  # why there is no score
+    resampled: Array | None = field(default=None, repr=False)  # the score in each resample of the models
 
     @property
     def partial(self) -> bool:
@@ -58,11 +59,13 @@ class TaskScorer:
         seed: int = 0,
         permutations: int | None = None,
     ) -> None:
-        self.reference, self.gaps = reference, reference.target(target)
+        self.reference, self.gaps = with_bins(reference), reference.target(target)
         self._metric, self._target, self._seed = metric, target, [seed, zlib.crc32(ascii(name).encode())]
         count = len(reference.models)
         self._draws = min(1000, max(100, 2 * 10**7 // count**2)) if permutations is None else permutations
-        self._chance = functools.cache(self._chance)  # type: ignore[method-assign]
+        # Most measures have a value for every model and no ties, and so share these.
+        self._scorer = functools.lru_cache(2)(self._new_scorer)
+        self._chance = functools.cache(self._shuffled_scores)
 
     def __call__(self, values: Mapping[str, float | None]) -> Score:
         reference = self.reference.only(model for model, value in values.items() if value is not None)
@@ -73,30 +76,15 @@ class TaskScorer:
             return Score(count, missing, note=reason)
         # Only the order matters, and equal orders have equal chance levels.
         ranks = np.unique(np.array([values[model] for model in reference.models]), return_inverse=True)[1]
-        scorer = Scorer(reference, gaps, self._metric)
-        by_set = scorer.by_set(ranks)[0]
+        scorer = self._scorer(reference.models)
+        by_set = scorer.by_set(ranks)
         if np.isnan(by_set).all():
             return Score(count, missing, note="the hyperparameters alone order the gaps")
-        cmi, taus = float(np.nanmin(by_set)), tau_by_hyperparameter(ranks, gaps, reference)
-        sign_error = robust_sign_error(ranks, gaps, reference)
-        uncertainty = {}
-        if self._draws:
-            chance = self._chance(reference.models, tuple(np.sort(ranks)))
-            counts = np.random.default_rng([*self._seed, 1]).multinomial(count, [1 / count] * count, self._draws)
-            resampled = np.nan_to_num(scorer(ranks, counts))
-            low, high = interval(cmi, resampled)
-            uncertainty = {
-                "low": max(low, 0.0),
-                "high": min(high, 100.0),
-                "chance": float(chance.mean()),
-                "chance_95": float(np.percentile(chance, 95)),
-                "p_value": float(1 + np.sum(chance >= cmi - 1e-9)) / (1 + len(chance)),
-                "resampled": resampled,
-            }
-        return Score(
+        taus, sign_error = tau_by_hyperparameter(ranks, gaps, reference), robust_sign_error(ranks, gaps, reference)
+        score = Score(
             count,
             missing,
-            cmi,
+            cmi=float(np.nanmin(by_set)),
             tau=kendall_tau(ranks, gaps),
             pair=scorer.sets[int(np.nanargmin(by_set))],
             granulated_tau=float(np.mean(list(taus.values()))) if taus else None,
@@ -104,13 +92,33 @@ class TaskScorer:
             sign_error_mean=sign_error.mean,
             sign_error_environments=sign_error.environments,
             tau_by_hyperparameter=taus,
-            **uncertainty,  # type: ignore[arg-type]
+        )
+        return self._with_uncertainty(score, reference.models, ranks) if self._draws else score
+
+    def _with_uncertainty(self, score: Score, models: tuple[str, ...], ranks: Array) -> Score:
+        assert score.cmi is not None
+        chance = self._chance(models, tuple(np.sort(ranks)))
+        rng = np.random.default_rng([*self._seed, 1])
+        copies = rng.multinomial(len(models), [1 / len(models)] * len(models), self._draws)
+        resampled = np.nan_to_num(self._scorer(models).resampled(ranks, copies))
+        low, high = interval(score.cmi, resampled)
+        return replace(
+            score,
+            low=max(low, 0.0),
+            high=min(high, 100.0),
+            chance=float(chance.mean()),
+            chance_95=float(np.percentile(chance, 95)),
+            p_value=float(1 + np.sum(chance >= score.cmi - 1e-9)) / (1 + len(chance)),
+            resampled=resampled,
         )
 
-    def _chance(self, models: tuple[str, ...], ranks: tuple[int, ...]) -> Array:
+    def _new_scorer(self, models: tuple[str, ...]) -> Scorer:
         reference = self.reference.only(models)
-        shuffled = np.random.default_rng([*self._seed, 0]).permuted(np.tile(ranks, (self._draws, 1)), axis=1)
-        return Scorer(reference, reference.target(self._target), self._metric)(shuffled)
+        return Scorer(reference, reference.target(self._target), self._metric)
+
+    def _shuffled_scores(self, models: tuple[str, ...], ranks: tuple[int, ...]) -> Array:
+        rng = np.random.default_rng([*self._seed, 0])
+        return self._scorer(models).shuffled(rng.permuted(np.tile(ranks, (self._draws, 1)), axis=1).astype(np.int32))
 
 
 @dataclass(frozen=True)
@@ -135,13 +143,28 @@ class Overall:
         low, high = interval(self.score, self.resampled)
         return max(low, 0.0), min(high, 100.0)
 
-    def tied_with(self, other: "Overall") -> bool:
-        """Whether the interval of the difference, over the same resamples, holds zero."""
+    def minus(self, other: "Overall") -> "Difference":
+        """With its interval over the resamples that both share, which is narrower than the two intervals suggest."""
+        difference = self.score - other.score
         if self.resampled is None or other.resampled is None:
-            return self.score == other.score
+            return Difference(difference, None, None)
         shared = min(len(self.resampled), len(other.resampled))
-        low, high = interval(self.score - other.score, self.resampled[:shared] - other.resampled[:shared])
-        return low <= 0 <= high
+        return Difference(difference, *interval(difference, self.resampled[:shared] - other.resampled[:shared]))
+
+    def tied_with(self, other: "Overall") -> bool:
+        return self.minus(other).tied
+
+
+@dataclass(frozen=True)
+class Difference:
+    score: float
+    low: float | None
+    high: float | None
+
+    @property
+    def tied(self) -> bool:
+        """Whether the interval holds zero."""
+        return self.score == 0 if self.low is None or self.high is None else self.low <= 0 <= self.high
 
 
 def interval(estimate: float, resampled: Array) -> tuple[float, float]:

@@ -77,10 +77,23 @@ def by_model(entries: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def _label(value: Any) -> str:
-    """One spelling for each value: 8, 8.0 and "8" are the same."""
+    """One spelling for each value: 8, 8.0 and "8" are the same, and so are "Adam" and "adam", or true and "True"."""
+    level = _level(value)
+    return level if isinstance(level, str) else json.dumps(level, sort_keys=True)
+
+
+def _level(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_level(item) for item in value]
+    if isinstance(value, dict):
+        return {key.lower(): _level(item) for key, item in value.items()}
     if isinstance(value, str):
+        text = value.strip().lower()
         try:
-            value = int(value) if value.strip().isdecimal() else float(value)
+            value = int(text) if text.lstrip("+-").isdecimal() else float(text)
         except ValueError:
-            return str(value).strip()
-    return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value, sort_keys=True)
+            return {"true": True, "false": False, "none": None, "null": None}.get(text, text)
+    if isinstance(value, float) and not value.is_integer():
+        # Single precision keeps six digits, so 0.1 and 0.10000000149 are one setting, logged in two ways.
+        value = float(f"{value:.6g}")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
