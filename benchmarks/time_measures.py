@@ -49,7 +49,7 @@ def task_of(shape, work):
 
 
 def flops(task):
-    return 2 * np.mean([task.load_network(model)._graph.products for model in task.models])
+    return 2 * np.mean([task.load_network(model).products for model in task.models])
 
 
 def time_measure(task, spec):

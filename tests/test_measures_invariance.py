@@ -9,6 +9,7 @@ from keras import layers
 
 import pgdl
 from helpers import randomized
+from pgdl.network import executor
 from pgdl.tasks.specimens import clustered_data, fit_last_layer
 from pgdl_measures import pgdl_measures
 
@@ -47,10 +48,10 @@ def spellings():
 
 
 @every_measure
-def test_one_value_however_the_model_is_written_or_batched(name):
+def test_one_value_however_the_model_is_written_or_batched(name, monkeypatch):
     first, *others = (MEASURES[name](network(model), DATA) for model in spellings())
     small_batches = network(spellings()[0])
-    small_batches.batch_size = 23
+    monkeypatch.setattr(executor, "MAX_BATCH", 23)
     assert np.isfinite(first)
     assert [*others, MEASURES[name](small_batches, DATA)] == pytest.approx([first] * 5, rel=2e-3)
 

@@ -1,3 +1,5 @@
+import copy
+
 import keras
 import numpy as np
 import pytest
@@ -76,13 +78,12 @@ class Subclassed(keras.Model):
         return self.head(self.hidden(x))
 
 
-def test_a_subclassed_model_has_logits_and_no_layers():
+def test_a_subclassed_model_is_opened():
     model, x = Subclassed(), RNG.normal(size=(9, 5)).astype(np.float32)
     net = pgdl.Network(model, input_shape=(5,))
     kernel, bias = model.head.get_weights()
     np.testing.assert_allclose(net.logits(x), model.hidden(x) @ kernel + bias, atol=1e-5)
-    with pytest.raises(pgdl.Unsupported, match="Subclassed"):
-        net.operator_norms()
+    assert [layer.kernel.shape for layer in net.layers] == [(5, 4), (4, 3)]
 
 
 def test_an_unknown_layer_is_named():
@@ -122,13 +123,18 @@ def test_models_that_share_a_trace_keep_their_own_weights_and_constants():
         np.testing.assert_allclose(pgdl.Network(model).logits(x), model(x), atol=1e-5)
 
 
-def test_changes_through_the_keras_model_are_followed():
-    net, x = pgdl.open_task().load_network("model_0"), RNG.random((3, 28, 28, 1))
-    before, other = net.logits(x), __import__("copy").copy(net)
-    last = other.model.layers[-1]
-    last.set_weights([2 * weights for weights in last.get_weights()])
-    np.testing.assert_allclose(other.logits(x), 2 * before, atol=1e-5)
-    np.testing.assert_array_equal(net.logits(x), before)
+def test_a_network_follows_neither_its_source_nor_its_model():
+    source, x = chain((4,), layers.Dense(5, "relu"), layers.LayerNormalization()), RNG.random((3, 4))
+    net, before = pgdl.Network(source), np.array(source(x))
+    source.set_weights([2 * weights for weights in source.get_weights()])
+    np.testing.assert_allclose(net.model(x), before, atol=1e-5)
+    net.model.set_weights([0 * weights for weights in source.get_weights()])
+    np.testing.assert_allclose(net.logits(x), before, atol=1e-5)
+    np.testing.assert_allclose(copy.copy(net).model(x), before, atol=1e-5)
+    with pytest.raises(AttributeError):
+        net.weights = None
+    with pytest.raises(ValueError, match="read-only"):
+        net.layers[0].kernel[:] = 0
 
 
 def test_sampling():

@@ -10,7 +10,7 @@ import pgdl
 from helpers import randomized
 from pgdl import ops
 from pgdl.backends import winograd
-from pgdl.network import programs
+from pgdl.network import executor
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -68,7 +68,7 @@ def test_a_wide_network_has_the_logits_and_gradients_of_keras(padding, monkeypat
         tape.watch(x)
         logits = model(x)
     expected = tape.gradient(logits, [x, *(layer.kernel for layer in model.layers if layer.weights)])
-    monkeypatch.setattr(programs, "BRIEF_PRODUCTS", 0)
+    monkeypatch.setattr(executor, "BRIEF_PRODUCTS", 0)
     net = pgdl.Network(model)
     assert_close(net.logits(x.numpy()), logits)
     for found, wanted in zip(net.run(gradients, x), expected, strict=True):

@@ -1,39 +1,33 @@
-"""Tensor operations for measures, which import Keras only when first used."""
+"""`pgdl.ops`: tensor operations that run on every back end."""
 
-import importlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
-Tensor: TypeAlias = Any
-KerasModel: TypeAlias = Any
+from pgdl.backends.choice import current_backend
+from pgdl.backends.interface import Pullback, Tensor
+
+__all__ = ["Tensor", "ops"]
 
 
-class _Deferred:
-    """A module that is imported on first use: defining and listing measures must not import TensorFlow."""
-
-    def __init__(self, module: str) -> None:
-        self._module = module
+class _Ops:
+    """`keras.ops`, and the few operations that it lacks. Nothing is imported until one is used."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(importlib.import_module(self._module), name)
+        return getattr(current_backend().ops, name)
 
-
-class _Ops(_Deferred):
-    """`keras.ops`, and the few operations that it lacks."""
-
-    def vjp(self, function: Callable[[Any], tuple[Tensor, Any]], primals: Any) -> tuple[Tensor, Any, Any]:
+    def vjp(self, function: Callable[[Any], tuple[Tensor, Any]], primals: Any) -> tuple[Tensor, Pullback, Any]:
         """For `function(primals) = (output, extras)`: the output, its pullback, and the extras."""
-        return backend.vjp(function, primals)  # type: ignore[no-any-return]
+        return current_backend().vjp(function, primals)
 
     def scan(self, step: Callable[[Any, Any], tuple[Any, Tensor]], state: Any, inputs: Any) -> tuple[Any, Tensor]:
         """`state, output = step(state, row)` over the rows of `inputs`: the last state and all outputs."""
-        return backend.scan(step, state, inputs)  # type: ignore[no-any-return]
+        return current_backend().scan(step, state, inputs)
 
     def fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiled with XLA, which is faster for chains of cheap operations and slower for convolutions."""
-        return backend.fused(function)  # type: ignore[no-any-return]
+        return current_backend().fused(function)
 
     def row_dot(self, first: Tensor, second: Tensor) -> Tensor:
         """The inner product of each example of one batch with the same example of another."""
@@ -53,6 +47,4 @@ class _Ops(_Deferred):
         return own - self.one_hot(self.argmax(self.where(own > 0, -1e30, logits), axis=1), logits.shape[1])
 
 
-backend = _Deferred("pgdl.backends.backend")
-tree = _Deferred("keras.tree")
-ops = _Ops("keras.ops")
+ops = _Ops()

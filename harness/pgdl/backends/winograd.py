@@ -5,16 +5,22 @@ interpolated back to a 4x4 tile of the output. The error is about 2e-6 of the ou
 TensorFlow's own operations, since Keras's would make three times as many to trace.
 """
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
 from pgdl.arrays import Array
-from pgdl.backends.tensors import Tensor
-from pgdl.network.linear import Pads
+from pgdl.backends.convolution import Convolution, Pads
+from pgdl.backends.interface import Tensor
 
 TILE = 4
 _SPAN = TILE + 2
 _POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])  # and infinity; near 1 in size, so that little is rounded away
+# With fewer channels or tiles, moving them about costs more than the multiplications that are saved.
+_LEAST_CHANNELS = 128
+_LEAST_TILES = 128
+_LEAST_FILLED = 0.7  # the share of the tiles that lies inside the output
 
 
 def _evaluation(terms: int) -> Array:
@@ -25,6 +31,18 @@ def _evaluation(terms: int) -> Array:
 _KERNEL, _INPUT, _OUTPUT = (
     matrix.astype(np.float32) for matrix in (_evaluation(3), np.linalg.inv(_evaluation(_SPAN)).T, _evaluation(TILE).T)
 )
+
+
+def pays(convolution: Convolution, examples: int | None) -> bool:
+    """Whether the method applies, and is faster on a batch of that many examples (None: of a usual size)."""
+    plain = convolution.taps == (3, 3) and set(convolution.strides + convolution.dilation) == {1}
+    if not plain or convolution.groups > 1 or max(map(max, convolution.pads)) > 2:
+        return False
+    sides = [side + sum(pad) - 2 for side, pad in zip(convolution.input_shape, convolution.pads, strict=False)]
+    tiles = math.prod(math.ceil(side / TILE) for side in sides)
+    wide = min(convolution.kernel_shape[2:]) >= _LEAST_CHANNELS
+    filled = math.prod(sides) / (tiles * TILE**2) > _LEAST_FILLED
+    return wide and filled and (examples is None or examples * tiles >= _LEAST_TILES)
 
 
 def transform(kernel: Tensor, *, transposed: bool = False) -> Tensor:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pgdl.backends.tensors import Tensor, ops
-from pgdl.network.graph import Graph, Step
+from pgdl.network.graph import Graph, Node
+from pgdl.network.linear import Convolve
+from pgdl.network.operations import Activation
 
 
 @dataclass(frozen=True)
@@ -40,23 +42,29 @@ def run_copies(
     *,
     shared: bool,
 ) -> Tensor:
+    """See `Forward.copies`. `apply(site, *inputs)` runs what is not a layer."""
     count = biases[0].shape[0]
     batches = [_Batch(x, "shared" if shared else "rows")]
-    for site, step in zip(graph.sites[1:], graph.steps[1:], strict=True):
+    for site, node in zip(graph.sites[1:], graph.nodes[1:], strict=True):
         inputs = [batches[source] for source in site.inputs]
-        layouts = {batch.layout for batch in inputs}
-        if step.linear:
-            kernel, bias = (weights[graph.layers.index(site.index)] for weights in (kernels, biases))
-            if len(site.shape) == 1:
-                batches.append(_Batch(_dense(inputs[0], kernel) + bias[:, :, None], "columns"))
-            else:
-                a = inputs[0].tensor if layouts == {"shared"} else inputs[0].rows(count)
-                batches.append(_Batch(step.linear.copies(a, kernel, bias, shared=layouts == {"shared"}), "rows"))
-        elif layouts == {"shared"} or _elementwise(step):
+        all_shared = all(batch.layout == "shared" for batch in inputs)
+        if (layer := graph.layer_at.get(site.index)) is not None:
+            batches.append(_layer(node, inputs[0], kernels[layer], biases[layer]))
+        elif all_shared or (isinstance(node.operation, Activation) and node.operation.elementwise):
             batches.append(_Batch(apply(site, *(batch.tensor for batch in inputs)), inputs[0].layout))
         else:
             batches.append(_Batch(apply(site, *(batch.rows(count) for batch in inputs)), "rows"))
     return batches[-1].columns(count)
+
+
+def _layer(node: Node, a: _Batch, kernels: Tensor, biases: Tensor) -> _Batch:
+    """Kernels have the shape (copies, outputs, *taps, inputs), and biases (copies, outputs)."""
+    count = biases.shape[0]
+    if len(node.shape) == 1 and isinstance(node.operation, Convolve):
+        return _Batch(_dense(a, kernels) + biases[:, :, None], "columns")
+    inputs = [a.tensor] * count if a.layout == "shared" else ops.split(a.rows(count), count)
+    each = zip(inputs, ops.unstack(ops.moveaxis(kernels, 1, -1)), ops.unstack(biases), strict=True)
+    return _Batch(ops.concatenate([node.operation([own], [kernel, bias]) for own, kernel, bias in each]), "rows")
 
 
 def _dense(a: _Batch, kernels: Tensor) -> Tensor:
@@ -64,8 +72,3 @@ def _dense(a: _Batch, kernels: Tensor) -> Tensor:
     if a.layout == "shared":  # one large product in place of many thin ones
         return ops.reshape(ops.reshape(kernels, (-1, inputs)) @ ops.transpose(a.tensor), (count, outputs, -1))
     return kernels @ a.columns(count)
-
-
-def _elementwise(step: Step) -> bool:
-    known = ("relu", "relu6", "leakyrelu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid", "softplus")
-    return step.kind == "activation" and step.operation in known

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pgdl.backends.tensors import Tensor, backend, ops
+from pgdl.backends.tensors import Tensor, ops
+from pgdl.errors import Unsupported
 from pgdl.network.copies import run_copies
 from pgdl.network.graph import Graph, Site
 
@@ -22,17 +23,17 @@ class Trace(list[Tensor]):
 class Forward:
     """What `Network.map` and `Network.run` pass to a program as its first argument."""
 
-    _graph: Graph
+    graph: Graph
     kernels: Sequence[Tensor]
     biases: Sequence[Tensor]
-    _others: Sequence[Tensor]
+    others: Sequence[Tensor]  # the weights of what is not a layer
 
     @property
     def layers(self) -> list[tuple[Site, Site]]:
-        """Each layer's input `a`, and its output `z` before the activation."""
-        self._graph.require_layers()
-        sites = self._graph.sites
-        return [(sites[sites[index].inputs[0]], sites[index]) for index in self._graph.layers]
+        """Each layer's input `a`, and its output `z` before the activation, where it is first called."""
+        self.graph.require_layers()
+        sites = self.graph.sites
+        return [(sites[sites[index].inputs[0]], sites[index]) for index in self.graph.layers]
 
     def __call__(self, x: Tensor, edit: Edit | None = None) -> Tensor:
         """The logits."""
@@ -41,32 +42,28 @@ class Forward:
     def trace(self, x: Tensor, edit: Edit | None = None) -> Trace:
         """Every tensor on the way. `edit(site, tensor, trace so far)` gives the tensor to go on with."""
         trace = Trace()
-        for site in self._graph.sites:
+        for site in self.graph.sites:
             value = self.apply(site, *(trace[source] for source in site.inputs)) if site.index else x
             trace.append(edit(site, value, trace) if edit else value)
         return trace
 
     def apply(self, site: Site, *inputs: Tensor) -> Tensor:
         """The one operation whose output is `site`."""
-        step = self._graph.steps[site.index]
-        if step.linear:
-            layer = self._graph.layers.index(site.index)
-            return step.linear(inputs[0], self.kernels[layer], self.biases[layer])
-        function = step.function
-        assert function
-        if step.kind == "pooling" and step.operation.startswith("maxpooling"):
-            return backend.max_pool(lambda a: function([a], []), *inputs)
-        return function(inputs, [self._others[self._graph.other_weights.index(w)] for w in step.weights])
+        node = self.graph.nodes[site.index]
+        if (layer := self.graph.layer_at.get(site.index)) is not None:
+            return node.operation(inputs, [self.kernels[layer], self.biases[layer]])
+        return node.operation(inputs, [self.others[self.graph.other_weights.index(w)] for w in node.weights])
 
     def linear(self, layer: int, a: Tensor) -> Tensor:
         """W a, without the bias."""
-        linear = self._graph.steps[self._graph.layers[layer]].linear
-        assert linear
-        return linear(a, self.kernels[layer])
+        return self.graph.linear_map(self.graph.layers[layer]).times(a, self.kernels[layer])
 
     def linearize(self, x: Tensor, sites: Sequence[Site]) -> tuple[Trace, Callable[[Tensor], list[Tensor]]]:
         """The trace, and the function from weights on the logits to their gradient at each of `sites`."""
         distinct = list(dict.fromkeys(sites))
+        for site in distinct:
+            if site.discrete:
+                raise Unsupported(f"it takes a gradient at {site.name!r}, which holds ids, with nothing between them")
 
         def shifted(offsets: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             at = dict(zip(distinct, offsets, strict=True))
@@ -97,4 +94,4 @@ class Forward:
         A kernel has the shape (copies, outputs, *taps, inputs). Either all copies see the same `x` (`shared`),
         or its rows run copy by copy.
         """
-        return run_copies(self._graph, self.apply, x, kernels, biases, shared=shared)
+        return run_copies(self.graph, self.apply, x, kernels, biases, shared=shared)

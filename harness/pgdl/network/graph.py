@@ -1,43 +1,26 @@
-"""A model as a flat list of steps, with its weights kept apart so that one trace serves many models."""
+"""`Graph`: an architecture, as a flat list of nodes. It holds no weights, so one trace serves many models."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
-from pgdl.backends.tensors import Tensor, ops
 from pgdl.errors import Unsupported
-from pgdl.network.linear import Linear, Stored
+from pgdl.network.linear import LinearMap, Lookup
+from pgdl.network.operations import Operation
 
-Kind = Literal["input", "layer", "activation", "pooling", "affine", "normalization", "other", "unknown"]
-
-
-@dataclass(eq=False)
-class Step:
-    """One operation. `identity` is equal for steps that compute the same thing from the same weights."""
-
-    name: str
-    kind: Kind
-    inputs: list["Step"]
-    shape: tuple[int, ...]  # of one example's output
-    identity: Any = None
-    # Takes the inputs' tensors and the tensors of `weights`; a layer has `linear` and `stored` instead.
-    function: Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor] | None = None
-    weights: tuple[int, ...] = ()
-    linear: Linear | None = None
-    stored: Stored | None = None
-    fused: bool = False  # an activation that Keras applies inside the layer before it
-    source: Any = None  # the Keras layer or operation
-
-    @property
-    def operation(self) -> str:
-        """One name for Keras's function, layer and operation of the same thing: "leakyrelu"."""
-        return str(getattr(self.source, "__name__", type(self.source).__name__)).lower().replace("_", "")
-
-    @property
-    def channels_first(self) -> bool:
-        return getattr(self.source, "data_format", None) == "channels_first"
+Kind = Literal[
+    "input",
+    "layer",  # a convolution, dense map or embedding
+    "activation",
+    "pooling",
+    "affine",  # a fixed scale and shift of each entry
+    "normalization",  # by statistics of the example itself
+    "attention",
+    "other",
+    "unknown",  # it has weights, and we cannot see how it uses them
+]
 
 
 @dataclass(frozen=True)
@@ -50,103 +33,145 @@ class Site:
     inputs: tuple[int, ...]
     name: str = field(compare=False)
     channels_first: bool = False  # of a convolution's or a pooling's output
+    discrete: bool = False  # it holds ids or a mask, which have no gradient and take no noise
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
 
-class Graph:
-    """The steps that the output needs, in the order given: the input first and the logits last."""
+@dataclass(frozen=True)
+class Input:
+    """One of the arrays that a model takes."""
 
-    def __init__(self, steps: list[Step], output: Step) -> None:
-        needed = {steps[0], output}
-        for step in reversed(steps):
-            if step in needed:
-                needed.update(step.inputs)
-        self.steps = [step for step in steps if step in needed]
-        index = {step: position for position, step in enumerate(self.steps)}
-        self.sites = tuple(
-            Site(
-                index[step],
-                step.kind,
-                step.shape,
-                tuple(map(index.__getitem__, step.inputs)),
-                step.name,
-                step.channels_first,
-            )
-            for step in self.steps
-        )
-        self.layers = [index[step] for step in self.steps if step.kind == "layer"]
-        self.other_weights = sorted({weight for step in self.steps for weight in step.weights})
-        self._signature = (self.sites, tuple((step.linear, step.identity, step.weights) for step in self.steps))
-        self._hash = hash(self._signature)
+    name: str = field(compare=False)
+    shape: tuple[int, ...]
+    tokens: bool = False  # whether the model looks its values up, as ids
+    vocabulary: int | None = None  # how many ids it knows, where all of its values go to one table
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Where a layer's arrays are among the model's own, with any batch normalization to fold in."""
+
+    kernel: int
+    bias: int | None = None
+    normalization: tuple[int, ...] = ()  # gamma, beta, mean and variance
+    epsilon: float = 0.0
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operation, on the outputs of earlier nodes."""
+
+    name: str = field(compare=False)
+    kind: Kind
+    operation: Operation
+    inputs: tuple[int, ...]
+    shape: tuple[int, ...]  # of one example's output
+    weights: tuple[int, ...] = ()  # positions among the model's arrays; a layer has `stored` instead
+    stored: Stored | None = None
+    dtype: str = "float32"
+    channels_first: bool = False
+    fused: bool = False  # an activation that Keras applies inside the layer before it
+    description: str = field(default="", compare=False)  # for messages: the class that it came from
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The input comes first and the output last. Several inputs are flattened and joined into one."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Input, ...]
+    backend: str | None = None  # the only one that can run it; None for any
+    fixed_arrays: frozenset[int] = frozenset()  # the positions of those that training leaves alone, as statistics
+    own_parameters: bool = False  # derivatives are by the model's own arrays, and not by the folded layers'
+
+    def rebuilt(self, nodes: Sequence[Node], output: int) -> "Graph":
+        """With these nodes, less those that `output` does not need."""
+        needed = {0, output}
+        for index in range(output, 0, -1):
+            if index in needed:
+                needed.update(nodes[index].inputs)
+        renumbered = {old: new for new, old in enumerate(sorted(needed))}
+        kept = [replace(nodes[old], inputs=tuple(renumbered[i] for i in nodes[old].inputs)) for old in renumbered]
+        return replace(self, nodes=tuple(kept))
 
     def __hash__(self) -> int:
         return self._hash
 
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Graph) and self._signature == other._signature)
-
-    def require_layers(self) -> None:
-        """Weights of an unknown kind must not be skipped in silence by a measure that goes layer by layer."""
-        for step in self.steps:
-            if step.kind == "unknown":
-                raise Unsupported(
-                    f"this measure works layer by layer, and cannot see into {step.name!r} "
-                    f"({type(step.source).__name__}); measures that need only logits can"
-                )
-        if not self.layers:
-            raise Unsupported("this measure works layer by layer, and the model has no convolution or dense layer")
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(self.nodes)
 
     @functools.cached_property
-    def consumers(self) -> list[list[int]]:
-        consumers: list[list[int]] = [[] for _ in self.sites]
-        for site in self.sites:
-            for source in site.inputs:
-                consumers[source].append(site.index)
-        return consumers
+    def sites(self) -> tuple[Site, ...]:
+        """The output of each node."""
+        sites: list[Site] = []
+        for index, node in enumerate(self.nodes):
+            if index == 0:
+                discrete = any(given.tokens for given in self.inputs)
+            else:
+                discrete = not node.dtype.startswith("float") or self._feeds_embedding(index)
+            sites.append(Site(index, node.kind, node.shape, node.inputs, node.name, node.channels_first, discrete))
+        return tuple(sites)
+
+    @functools.cached_property
+    def readers(self) -> tuple[tuple[int, ...], ...]:
+        """For each node, those that take its output."""
+        readers: list[list[int]] = [[] for _ in self.nodes]
+        for index, node in enumerate(self.nodes):
+            for source in node.inputs:
+                readers[source].append(index)
+        return tuple(map(tuple, readers))
+
+    @functools.cached_property
+    def layers(self) -> tuple[int, ...]:
+        """The node at which each layer is first called. A layer that is called again is still one layer."""
+        first_calls: dict[Stored, int] = {}
+        for index, node in enumerate(self.nodes):
+            if node.stored:
+                first_calls.setdefault(node.stored, index)
+        return tuple(first_calls.values())
+
+    @functools.cached_property
+    def layer_at(self) -> dict[int, int]:
+        """For each node that calls a layer, that layer's number."""
+        numbers = {self.nodes[index].stored: number for number, index in enumerate(self.layers)}
+        return {index: numbers[node.stored] for index, node in enumerate(self.nodes) if node.stored}
+
+    @functools.cached_property
+    def other_weights(self) -> tuple[int, ...]:
+        """The positions, among the model's arrays, of those that nodes other than layers use."""
+        return tuple(sorted({position for node in self.nodes for position in node.weights}))
+
+    @property
+    def arrays_used(self) -> set[int]:
+        """The positions of all the model's arrays that any node uses."""
+        layers = [node.stored for node in self.nodes if node.stored]
+        used = [position for layer in layers for position in (layer.kernel, layer.bias, *layer.normalization)]
+        return {position for position in (*used, *self.other_weights) if position is not None}
 
     @functools.cached_property
     def products(self) -> int:
         """The multiplications of its layers, for one example."""
-        return sum(math.prod(step.shape + step.linear.kernel_shape[:-1]) for step in self.steps if step.linear)
+        return sum(self.linear_map(index).products(self.nodes[index].shape) for index in self.layer_at)
 
-    def tail(self, layers: int) -> tuple["Graph", list[int], bool]:
-        """What depends on the last `layers` layers, as a graph whose input is all that it takes from the rest.
+    def linear_map(self, index: int) -> LinearMap:
+        operation = self.nodes[index].operation
+        assert isinstance(operation, LinearMap)
+        return operation
 
-        Also returns the sites of those tensors, in the order in which they are flattened and joined, and
-        whether the only one is to be averaged over its positions first.
-        """
-        moving = set(self.layers[-layers:])
-        for site in self.sites:
-            if moving.intersection(site.inputs):
-                moving.add(site.index)
-        frontier = sorted({source for index in moving for source in self.sites[index].inputs} - moving)
-        first = self.steps[min(moving)]
-        if len(moving) == 2 and first.linear and first.linear.pointwise and _averages(self.steps[-1], first):
-            # The mean of a pointwise map is the map of the mean, at a fraction of the arithmetic.
-            channels, classes = first.linear.kernel_shape[-2:]
-            start = Step("features", "input", [], (channels,))
-            dense = Step(first.name, "layer", [start], (classes,), linear=Linear((channels, classes), (channels,)))
-            return Graph([start, dense], dense), frontier, True
-        start = Step("features", "input", [], (sum(self.sites[index].size for index in frontier),))
-        copies, offset = {}, 0
-        for index in frontier:
-            site = self.sites[index]
-            unpack = functools.partial(_unpack, offset, site.shape)
-            copies[index] = Step(site.name, "other", [start], site.shape, ("unpack", offset), unpack)
-            offset += site.size
-        for index in sorted(moving):
-            inputs = [copies[source] for source in self.sites[index].inputs]
-            copies[index] = replace(self.steps[index], inputs=inputs)
-        return Graph([start, *copies.values()], copies[len(self.steps) - 1]), frontier, False
+    def require_layers(self) -> None:
+        """Weights of an unknown kind must not be skipped in silence by a measure that goes layer by layer."""
+        for node in self.nodes:
+            if node.kind == "unknown":
+                raise Unsupported(
+                    f"this measure works layer by layer, and cannot see into {node.name!r} ({node.description}); "
+                    "measures that need only logits can"
+                )
+        if not self.layers:
+            raise Unsupported("this measure works layer by layer, and the model has no convolution or dense layer")
 
-
-def _averages(step: Step, layer: Step) -> bool:
-    averages = step.operation.startswith("globalaveragepooling")
-    return averages and step.inputs == [layer] and not step.channels_first
-
-
-def _unpack(offset: int, shape: tuple[int, ...], inputs: Sequence[Tensor], _: Sequence[Tensor]) -> Tensor:
-    return ops.reshape(inputs[0][:, offset : offset + math.prod(shape)], (-1, *shape))
+    def _feeds_embedding(self, index: int) -> bool:
+        return any(isinstance(self.nodes[reader].operation, Lookup) for reader in self.readers[index])

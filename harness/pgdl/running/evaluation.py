@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pgdl.backends.choice import keras_backend
 from pgdl.backends.startup import start_keras
 from pgdl.data.examples import Data
 from pgdl.data.published import open_published
@@ -79,7 +80,7 @@ class Evaluator:
         self._network = None  # one model in memory at a time
         with Ambience.present().standardized().established():
             data = _open_data(request)
-            network = load_network(request.model, input_shape=data.shape)
+            network = load_network(request.model, input_shape=[field.shape for field in data.fields] or data.shape)
             try:
                 conform(network, data)
             except InputError as error:
@@ -90,12 +91,10 @@ class Evaluator:
     def _import(self, request: Request) -> Reply:
         import keras
 
-        from pgdl.backends.backend import start_sooner
-
         if kit_file(request.entry):
             import tf_keras  # noqa: F401 (now, so that what it reads from keras.json is not taken for the entry's wish)
         elif not request.debug:
-            start_sooner()
+            keras_backend().start_sooner()
         with self._as_the_entry_set_it():
             keras.utils.set_random_seed(request.seed)  # a module may draw numbers as it is imported
             self._function = self._importer.load(request.entry)
@@ -132,7 +131,7 @@ def _open_data(request: Request) -> Data:
 
 def _require_untouched(network: Network, data: Data, fresh: Data) -> None:
     if not all(map(np.array_equal, network.model.get_weights(), network.origin.model().get_weights())):
-        raise InputError("it changed the model's weights. Work on a copy, or use net.with_weights.")
+        raise InputError("it changed the weights of net.model, which net does not follow. Use net.with_weights.")
     if not (np.array_equal(data.x, fresh.x) and np.array_equal(data.y, fresh.y)):
         raise InputError("it changed the data. Work on a copy.")
 

@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from pgdl.arrays import Array
-from pgdl.backends import backend
+from pgdl.backends.choice import keras_backend
 from pgdl.backends.tensors import Tensor
 from pgdl.data.examples import Data
 from pgdl.formats.writing import draft_of, write_whole, writing_to
@@ -65,8 +65,8 @@ class Trainer:
             self._optimizer = keras.optimizers.SGD(momentum=settings.momentum, clipnorm=_LONGEST_GRADIENT)
         self._optimizer.build([self._flat])
         state, batch = self.state_of(example), np.arange(self._batch_size)[None]
-        self._epoch = backend.compiled(self._run_epoch, [data.x[batch], data.y[batch]], [state, ops.zeros(2)])
-        self._labels = backend.compiled(self._predict, [data.x[:1]], state)
+        self._epoch = keras_backend().compiled(self._run_epoch, [data.x[batch], data.y[batch]], [state, ops.zeros(2)])
+        self._labels = keras_backend().compiled(self._predict, [data.x[:1]], state)
 
     def state_of(self, model: keras.Model) -> State:
         """With an optimizer that has taken no step."""
@@ -117,14 +117,14 @@ class Trainer:
             def forward(weights: Tensor) -> Any:
                 return self._example.stateless_call(self._split(weights), state.statistics, x, training=True)
 
-            logits, pullback, statistics = backend.vjp(forward, state.weights)
+            logits, pullback, statistics = keras_backend().vjp(forward, state.weights)
             # The slope of the mean cross-entropy in the logits is (softmax - one-hot) / batch size.
             slope = (ops.softmax(logits) - ops.one_hot(y, logits.shape[1])) / self._batch_size
             weights, optimizer = self._update(state, pullback(slope) + weight_decay * state.weights, rate)
             accuracy = ops.mean(ops.cast(ops.equal(ops.argmax(logits, axis=1), y), "float32"))
             return State(weights, list(statistics), optimizer), accuracy
 
-        return backend.scan(step, first_state, batches)
+        return keras_backend().scan(step, first_state, batches)
 
     def _update(self, state: State, gradient: Tensor, rate: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The weights and the optimizer's variables after one step."""

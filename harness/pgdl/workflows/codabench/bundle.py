@@ -14,6 +14,7 @@ from PIL import Image
 from pgdl.errors import InputError
 from pgdl.formats.writing import draft_of, writing_to
 from pgdl.importers.files import ModelFiles
+from pgdl.network.importing import GROUP as IMPORTERS
 from pgdl.progress import note
 from pgdl.running.digests import files_below
 from pgdl.tasks.task import REFERENCE_FILE, Locations, Task, find_tasks, reference_file
@@ -151,10 +152,15 @@ def _competition(tasks: list[Task], title: str, docker_image: str, run_seconds: 
 
 def _add_program(bundle: zipfile.ZipFile, folder: str, arguments: str) -> None:
     """With our own source, less the bundled task, so that the image needs only public packages."""
-    package = Path(__file__).parents[2]
+    package, installed = Path(__file__).parents[2], importlib.metadata.distribution("pgdl")
     for file in files_below(package):
         if file.relative_to(package).parts[0] != "bundled":
             bundle.write(file, Path(folder, "pgdl", file.relative_to(package)))
+    # Our importers are found as any plugin's are, by their entry points.
+    importers = [f"{point.name} = {point.value}" for point in installed.entry_points.select(group=IMPORTERS)]
+    records = f"{folder}/pgdl-{installed.version}.dist-info"
+    bundle.writestr(f"{records}/METADATA", f"Metadata-Version: 2.1\nName: pgdl\nVersion: {installed.version}\n")
+    bundle.writestr(f"{records}/entry_points.txt", "\n".join([f"[{IMPORTERS}]", *importers, ""]))
     bundle.writestr(f"{folder}/run.py", "from pgdl.workflows.codabench.programs import main\n\nmain()\n")
     bundle.writestr(f"{folder}/metadata.yaml", f"command: python3 /app/program/run.py {arguments}\n")
 

@@ -1,0 +1,119 @@
+"""From a draft to a graph and weights that are known to compute what the model does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgdl.arrays import Array
+from pgdl.backends.tensors import Tensor, ops
+from pgdl.importers.draft import Draft, joined
+from pgdl.importers.endings import with_logits
+from pgdl.importers.folding import fold
+from pgdl.network.executor import Executor
+from pgdl.network.forward import Forward
+from pgdl.network.graph import Graph, Input
+from pgdl.network.linear import Lookup
+from pgdl.network.lowered import Lowered
+from pgdl.network.weights import Weights
+
+PROBES = 3
+TOLERANCE = 1e-3  # of the size of a row of outputs; float32's own rounding stays a hundred times below
+
+
+class Mismatch(Exception):
+    """Our graph does not give the framework's own output."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A batch for each of a model's inputs, and what its own framework makes of them."""
+
+    probes: Sequence[Array]
+    output: Array
+    tolerance: float = TOLERANCE
+    whole_numbers: bool = False  # the probes are ids, since the model may look them up
+
+
+def continuous_probes(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """One example at each usual scale."""
+    rows = [rng.random(shape), rng.standard_normal(shape), 255 * rng.random(shape)]
+    return _padded(np.stack(rows).astype(np.float32))
+
+
+def id_probes(shape: tuple[int, ...], vocabulary: int, rng: np.random.Generator) -> Array:
+    ids = rng.integers(1, max(2, min(vocabulary, 8)), (PROBES, *shape)).astype(np.float32)
+    ids.reshape(PROBES, -1)[-1, -1] = 0
+    return _padded(ids)
+
+
+def _padded(probes: Array) -> Array:
+    """The first ends in zeros, so that a mask which we had dropped would show."""
+    if probes.ndim > 1:
+        probes[0, probes.shape[1] - probes.shape[1] // 3 :] = 0
+    return probes
+
+
+def finish(draft: Draft, output: int, evidence: Evidence) -> Lowered:
+    """Folded, checked against the evidence, and ending in logits."""
+    graph = fold(draft.graph(output))
+    weights, x = Weights.folded(graph, draft.arrays), joined(evidence.probes)
+    executor = Executor(graph, weights)
+    _compare(executor.eagerly(Forward.__call__, x), evidence)
+    if evidence.whole_numbers:
+        inputs = [_with_tokens(graph, executor, evidence.probes, number) for number in range(len(graph.inputs))]
+        graph = replace(graph, inputs=tuple(inputs))
+    return Lowered(with_logits(graph, weights, x), weights)
+
+
+def _compare(ours: Array, evidence: Evidence) -> None:
+    if ours.shape != evidence.output.shape:
+        raise Mismatch(f"outputs of shape {ours.shape[1:]} in place of {evidence.output.shape[1:]}")
+    theirs = np.asarray(evidence.output, np.float64).reshape(len(ours), -1)
+    ours = ours.reshape(theirs.shape).astype(np.float64)
+    finite = np.isfinite(theirs).all(axis=1)
+    ours, theirs = ours[finite], theirs[finite]
+    difference = np.abs(ours - theirs).max(initial=0)
+    if _are_shares(theirs):  # a saturated softmax would hide a difference from all but its logarithm
+        least = 1e-30 if evidence.tolerance <= TOLERANCE else 1e-3
+        ours, theirs = np.log(np.maximum(ours, least)), np.log(np.maximum(theirs, least))
+    size = np.abs(theirs).max(axis=1, keepdims=True, initial=0) + 0.1
+    if not (np.abs(ours - theirs) <= evidence.tolerance * size).all():
+        raise Mismatch(f"outputs that differ by up to {difference:.3g}")
+
+
+def _are_shares(outputs: Array) -> bool:
+    return bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-2))
+
+
+def _with_tokens(graph: Graph, executor: Executor, probes: Sequence[Array], number: int) -> Input:
+    """An input is ids if some node answers to whole steps in it, and not at all to a fraction."""
+
+    def tensors_with(batch: Array) -> list[Array]:
+        return executor.eagerly(_float_tensors, joined([*probes[:number], batch, *probes[number + 1 :]]))  # type: ignore[no-any-return]
+
+    ids = probes[number]
+    plain, nudged, other = tensors_with(ids), tensors_with(ids + 0.25), tensors_with(np.float32(ids == 0))
+    nudge_shows = [not np.array_equal(*pair, equal_nan=True) for pair in zip(plain, nudged, strict=True)]
+    for index, node in enumerate(graph.nodes):
+        reached = any(nudge_shows[source] for source in node.inputs)
+        may_look_up = node.kind in ("layer", "unknown", "other") and node.dtype != "bool"
+        if reached and may_look_up and not nudge_shows[index] and not np.array_equal(plain[index], other[index]):
+            return replace(graph.inputs[number], tokens=True, vocabulary=_vocabulary(graph, number))
+    return graph.inputs[number]
+
+
+def _float_tensors(f: Forward, x: Tensor) -> list[Tensor]:
+    """Every site's, with an operation's list of outputs flattened into one."""
+    parts = [value if isinstance(value, list) else [value] for value in f.trace(x)]
+    return [ops.concatenate([ops.reshape(ops.cast(part, "float32"), (-1,)) for part in listed]) for listed in parts]
+
+
+def _vocabulary(graph: Graph, number: int) -> int | None:
+    """The rows of the smallest embedding that reads the whole input."""
+    start, offset = 0, sum(np.prod(given.shape, dtype=int) for given in graph.inputs[:number])
+    if len(graph.inputs) > 1:
+        start = next(i for i in graph.readers[0] if getattr(graph.nodes[i].operation, "offset", None) == offset)
+    readers = [graph.nodes[index].operation for index in graph.readers[start]]
+    tables = [reader.geometry.kernel_shape[0] for reader in readers if isinstance(reader, Lookup)]
+    return min(tables, default=None)

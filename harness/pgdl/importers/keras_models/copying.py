@@ -1,0 +1,74 @@
+"""Copies of a Keras model, for `Network.model`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import tree
+
+from pgdl.arrays import Array
+from pgdl.backends.choice import standard_settings
+from pgdl.errors import Unsupported
+from pgdl.importers.endings import ToLogits
+from pgdl.importers.keras_files.reading import summary
+from pgdl.importers.keras_models import dialects
+from pgdl.network.graph import Graph
+
+
+def clone(model: Any, weights: Sequence[Array], example: Any) -> Any:
+    """The same architecture with these weights. `example` is a batch that it takes."""
+
+    def copy_of(layer: Any) -> Any:
+        if dialects.builtin_name(layer) in ("Sequential", "Functional"):
+            return _package(layer).models.clone_model(layer, clone_function=copy_of)
+        return layer if dialects.builtin_name(layer) == "Lambda" else type(layer).from_config(layer.get_config())
+
+    try:
+        with standard_settings():
+            twin = copy_of(model)
+            twin(example)
+            twin.set_weights(weights)
+    except Exception as error:  # a custom layer's config can lack anything
+        raise Unsupported(f"the Keras model cannot be copied: {summary(error)}") from None
+    return twin
+
+
+def ending_in_logits(model: Any, graph: Graph) -> Any:
+    """`model`, a fresh copy, changed so that it gives logits as `graph` does. One output stays one."""
+    reading = next((node.operation for node in graph.nodes if isinstance(node.operation, ToLogits)), None)
+    if reading is None:
+        _drop_link(model, graph)
+        return model
+    inputs = [_package(model).Input(given.shape) for given in graph.inputs]
+    inputs = tree.pack_sequence_as(dialects.input_structure(model, len(inputs)), inputs)
+    to_logits = _package(model).layers.Lambda(lambda output: reading([output], []), output_shape=lambda shape: shape)
+    return _package(model).Model(inputs, to_logits(model(inputs)))
+
+
+def _drop_link(model: Any, graph: Graph) -> None:
+    """The graph has left out the link that the model ends in, if any: it is the last of its layers to apply one."""
+    kept = {node.name for node in graph.nodes if node.kind == "activation"}
+    for layer in reversed(_in_order(model)):
+        if layer.name in kept:
+            return
+        if dialects.builtin_name(layer) == "Softmax":
+            vars(layer)["call"] = lambda inputs, mask=None: inputs
+            return
+        if "softmax" in (name := getattr(getattr(layer, "activation", None), "__name__", "")) or "sigmoid" in name:
+            layer.activation = _package(layer).activations.linear
+            return
+        if layer.weights:
+            return
+
+
+def _in_order(layer: Any) -> list[Any]:
+    inner = getattr(layer, "layers", None) or list(layer._flatten_layers(include_self=False, recursive=False))
+    return [part for child in inner for part in _in_order(child)] if inner else [layer]
+
+
+def _package(layer: Any) -> Any:
+    if dialects.is_keras2(layer):
+        import tf_keras
+
+        return tf_keras
+    return keras
