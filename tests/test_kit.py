@@ -62,6 +62,7 @@ CONTRACT = {
     return int(np.allclose(part(x), first(x)) and np.allclose(function([x])[0], first(x)))""",
         1,
     ),
+    "a model of the last layers": ("return len(tf.keras.Model(model.layers[-2].input, model.output).weights)", 4),
     "training by position": ("return tf.reduce_sum(tf.keras.layers.Dropout(0.5)(tf.ones((1, 9)), False))", 9),
     "an empty batch": ("return model(np.zeros((0, 28, 28, 1), 'float32')).shape[1]", 10),
     "every way to import Keras": (

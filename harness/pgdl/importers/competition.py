@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,15 +44,8 @@ def read_sequential(path: Path, *, keras2: bool = False) -> Any:
     """
     config = _read_config(path)
     if not keras2 and all(means_the_same_in_keras3(entry.name, entry.arguments) for entry in config.layers):
-        import keras
-
-        return _stack(config, keras, keras3_layer)
-    import tf_keras
-
-    from pgdl.importers.keras_files.keras2 import default_settings
-
-    with default_settings():
-        return _stack(config, tf_keras, _keras2_layer)
+        return _with_keras3(config)
+    return _with_keras2(config)
 
 
 def read_competition_model(config: Path, weights: Path, *, keras2: bool = False) -> Any:
@@ -99,19 +93,40 @@ def _typed(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _stack(config: _Config, framework: Any, make_layer: Callable[[str, dict[str, Any]], Any]) -> Any:
-    """Connects the layers one at a time, so that a fault is reported with its layer."""
-    inputs = output = framework.Input(config.input_shape, dtype="float32")
+def _with_keras3(config: _Config) -> Any:
+    import keras
+
+    inputs = output = keras.Input(config.input_shape, dtype="float32")
     layers = []
-    with limited_weights(framework.layers.Layer):
-        for entry in config.layers:
-            try:
-                layers.append(make_layer(entry.name, entry.arguments))
+    with limited_weights(keras.Layer):
+        for entry in config.layers:  # Sequential.add would connect all the layers again each time
+            with _blaming(config, entry):
+                layers.append(keras3_layer(entry.name, entry.arguments))
                 output = layers[-1](output)
-                check_activation(entry.name, tuple(output.shape[1:]))
-            except Exception as error:  # Keras raises many kinds for a bad argument
-                raise InputError(f"{config.path}: layer {entry.index}: {summary(error)} Correct that layer.") from None
-    return framework.Sequential([inputs, *layers])
+                check_activation(entry.name, output.shape[1:])
+    return keras.Sequential([inputs, *layers])
+
+
+def _with_keras2(config: _Config) -> Any:
+    import tf_keras
+
+    from pgdl.importers.keras_files.keras2 import default_settings
+
+    with default_settings(), limited_weights(tf_keras.layers.Layer):
+        model = tf_keras.Sequential([tf_keras.Input(config.input_shape)])
+        for entry in config.layers:
+            with _blaming(config, entry):
+                model.add(_keras2_layer(entry.name, entry.arguments))
+                check_activation(entry.name, model.output_shape[1:])
+    return model
+
+
+@contextmanager
+def _blaming(config: _Config, entry: _LayerEntry) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Keras raises many kinds for a bad argument
+        raise InputError(f"{config.path}: layer {entry.index}: {summary(error)} Correct that layer.") from None
 
 
 def _keras2_layer(name: str, arguments: dict[str, Any]) -> Any:

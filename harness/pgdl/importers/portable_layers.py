@@ -35,8 +35,8 @@ _ARGUMENTS = {f"{name}{rank}D": arguments for name, arguments in _BY_RANK.items(
     "Softmax": {"axis"},
 }
 # hard_sigmoid is left out: its slope is 1/5 in Keras 2 and 1/6 in Keras 3.
-_ACTIVATIONS = (None, "linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "swish", "silu", "mish", "tanh")
-_ACTIVATIONS += ("sigmoid", "softplus", "softsign", "exponential", "softmax", "log_softmax")
+_ACTIVATIONS = [None, "linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "swish", "silu", "mish", "tanh"]
+_ACTIVATIONS += ["sigmoid", "softplus", "softsign", "exponential", "softmax", "log_softmax"]
 # Keras 2 arguments with no bearing on what a trained layer computes.
 _IDLE = {"name", "trainable", "dtype", "dynamic", "input_dim", "noise_shape", "fused", "virtual_batch_size"}
 _IDLE |= {"adjustment", "renorm_clipping", "renorm_momentum"}

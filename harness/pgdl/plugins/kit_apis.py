@@ -38,7 +38,7 @@ def apis_of_2020() -> Iterator[None]:
     changes: list[tuple[ModuleType, dict[str, Any]]] = [
         (builtins, {"__import__": _importing_keras2(builtins.__import__)}),
         (tf, {"keras": keras2, **keras_shortcuts}),
-        (tf.compat.v2, {"keras": keras2, **keras_shortcuts}),
+        (tf.compat.v2, keras_shortcuts),
         (tf.compat.v1, {"keras": keras2_v1}),
         (sys.modules["tensorflow.python"], {"keras": keras2_internals}),
         # Those of Keras 2.11 and later ignore `lr`, and serve only the variables that they first saw.

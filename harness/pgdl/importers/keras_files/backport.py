@@ -30,14 +30,17 @@ def in_keras2(model: keras.Model, examples: Array) -> tf_keras.Model:
     """The same layers and weights. It must give the model's own output on these examples, or it is declined."""
     try:
         with default_settings():
-            twin = _Backport().model(model, examples.shape[1:])
+            backport = _Backport()
+            twin = backport.model(model, examples.shape[1:])
+            backport.copy_weights()
         output = np.asarray(twin(examples, training=False))
     except Unsupported:
         raise
     except Exception as error:  # Keras raises many kinds for an argument that it does not know
         raise _declined(summary(error).rstrip(".")) from None
     expected = keras.ops.convert_to_numpy(model(examples, training=False))
-    if output.shape != expected.shape or np.abs(output - expected).max() > _TOLERANCE * np.abs(expected).max():
+    allowed = _TOLERANCE * np.nanmax(np.abs(expected), initial=0)
+    if output.shape != expected.shape or not np.allclose(output, expected, rtol=0, atol=allowed, equal_nan=True):
         raise _declined("its layers compute something else there")
     return twin
 
@@ -53,10 +56,10 @@ class _Backport:
     def model(self, model: keras.Model, input_shape: tuple[int, ...]) -> tf_keras.Model:
         inputs = tf_keras.Input(input_shape)
         if isinstance(model, keras.Sequential):
-            output = inputs
+            stack = tf_keras.Sequential([inputs], name=model.name)
             for layer in model.layers:
-                output = self._call(layer, (output,), {})
-            return tf_keras.Sequential([inputs, *(self._twins[layer] for layer in model.layers)], name=model.name)
+                stack.add(self._twin(layer, stack.outputs[0]))
+            return stack
         if not isinstance(model, keras.Function) or len(model.inputs) != 1:
             raise _declined(f"{model.name!r} is not a graph of layers with one input")
         tensors = {id(model.inputs[0]): inputs}
@@ -79,15 +82,20 @@ class _Backport:
             if name not in _OPERATIONS:
                 raise _declined(f"it calls the operation {name} of keras.ops")
             return _OPERATIONS[name](*args)
-        if operation not in self._twins:
-            is_model = isinstance(operation, keras.Model)
-            self._twins[operation] = self.model(operation, args[0].shape[1:]) if is_model else _layer(operation)
-        twin = self._twins[operation]
         # Keras 3 records the defaults of these, and Keras 2 passes them on by itself.
-        output = twin(*args, **{key: item for key, item in kwargs.items() if not key.endswith(("training", "mask"))})
-        if not isinstance(operation, keras.Model):
-            twin.set_weights(operation.get_weights())
-        return output
+        kwargs = {key: item for key, item in kwargs.items() if not key.endswith(("training", "mask"))}
+        return self._twin(operation, args[0])(*args, **kwargs)
+
+    def _twin(self, layer: keras.Layer, inputs: Any) -> Any:
+        if layer not in self._twins:
+            is_model = isinstance(layer, keras.Model)
+            self._twins[layer] = self.model(layer, inputs.shape[1:]) if is_model else _layer(layer)
+        return self._twins[layer]
+
+    def copy_weights(self) -> None:
+        for layer, twin in self._twins.items():
+            if not isinstance(layer, keras.Model):
+                twin.set_weights(layer.get_weights())
 
 
 def _layer(layer: keras.Layer) -> Any:

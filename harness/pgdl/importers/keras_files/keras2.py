@@ -12,7 +12,10 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 from tensorflow.core.protobuf import saved_model_pb2
+from tf_keras.api._v2 import keras as public_keras2
 from tf_keras.protobuf import saved_metadata_pb2
+from tf_keras.src.applications.convnext import LayerScale, StochasticDepth
+from tf_keras.src.applications.inception_resnet_v2 import CustomScaleLayer
 
 from pgdl.importers.keras_files.forms import MODEL_CLASSES
 from pgdl.importers.keras_files.limits import check_activation, limited_weights
@@ -22,6 +25,7 @@ from pgdl.importers.keras_files.vetting import Dialect, Refused
 _OPERATOR_LAYERS = ("TFOpLambda", "SlicingOpLambda")
 _UNLISTED = {*MODEL_CLASSES, *_OPERATOR_LAYERS, "TensorFlowOpLayer", "Policy", "SyncBatchNormalization"}
 _UNLISTED |= {"BatchNormalizationV1", "BatchNormalizationV2", "CuDNNLSTM", "CuDNNGRU", "L1L2"}
+_OF_APPLICATIONS = {kind.__name__: kind for kind in (LayerScale, StochasticDepth, CustomScaleLayer)}
 _ACTIVATIONS = {"elu", "exponential", "gelu", "hard_sigmoid", "linear", "mish", "relu", "selu", "sigmoid", "softmax"}
 _ACTIVATIONS |= {"softplus", "softsign", "swish", "tanh"}
 # A function of tf.nn is saved under its own name, which Keras 2 cannot look up again.
@@ -53,13 +57,17 @@ def default_settings() -> Iterator[None]:
         ):
             restore.callback(change, current())
             change(default)
+        # tf_keras's SpectralNormalization reaches for this, which is otherwise Keras 3.
+        restore.callback(setattr, tf.compat.v2, "keras", vars(tf.compat.v2)["keras"])
+        tf.compat.v2.keras = public_keras2
         yield
 
 
 def build_model(config: dict[str, Any]) -> tf_keras.Model:
     dialect = Keras2()
     vetted = dialect.vetted(config)
-    with default_settings(), limited_weights(tf_keras.layers.Layer), tf_keras.utils.custom_object_scope(dialect.shared):
+    more_classes = tf_keras.utils.custom_object_scope(_OF_APPLICATIONS | dialect.shared)
+    with default_settings(), limited_weights(tf_keras.layers.Layer), more_classes:
         model = tf_keras.layers.deserialize(vetted, use_legacy_format=True)
         if not model.built and (shape := _recorded_input_shape(vetted)):
             model.build(shape)
@@ -120,7 +128,7 @@ class Keras2(Dialect):
         self.shared: dict[str, _SharedLayer] = {}
 
     def class_names(self) -> set[str]:
-        return self._layers | self._training | _UNLISTED
+        return self._layers | self._training | _UNLISTED | set(_OF_APPLICATIONS)
 
     def training_names(self) -> set[str]:
         return self._training
@@ -150,6 +158,8 @@ class Keras2(Dialect):
             check_tf_function(arguments["function"])
         elif name == "TensorFlowOpLayer":
             check_graph_operation(arguments["node_def"]["op"])
+        elif name == "GRU":
+            arguments.setdefault("reset_after", False)  # the only kind before Keras 2.1.5, and not today's default
         elif name in _CUDNN:
             plain, settings = _CUDNN[name]
             return entry | {"class_name": plain, "config": arguments | settings}

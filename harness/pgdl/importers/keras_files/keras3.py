@@ -8,6 +8,7 @@ from typing import Any
 import keras
 from keras.src import ops
 from keras.src.api_export import get_name_from_symbol
+from keras.src.applications import convnext, inception_resnet_v2
 from keras.src.models import Functional
 from keras.src.saving.serialization_lib import ObjectSharingScope
 
@@ -60,6 +61,7 @@ class _Keras3(Dialect):
         self._training = _classes(*_TRAINING_MODULES)
         self._operations = _classes(*_OPERATION_MODULES, base=keras.Operation)
         self._public = _classes(keras.layers, keras.dtype_policies, keras.quantizers) | self._training
+        self._public |= _classes(convnext, inception_resnet_v2, base=keras.Layer)
         self._public |= {"Sequential": keras.Sequential, "Functional": Functional, "Model": Functional}
 
     def class_names(self) -> set[str]:
