@@ -6,7 +6,7 @@ import pytest
 
 import pgdl
 from helpers import ROOT, reference_of, run, write
-from pgdl.tasks.building.build import prepare_arrays
+from pgdl.tasks.building.preparing import prepare_arrays
 from pgdl.tasks.building.recipe import DataSettings, read_recipe
 from pgdl.tasks.building.training import flip_and_crop
 from pgdl.tasks.specimens import clustered_data

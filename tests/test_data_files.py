@@ -8,7 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 import pgdl
-from pgdl.data.shards import read_shards, write_shards
+from pgdl.data.shards import write_shards
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.integers(0, 256, (12, 4, 4, 3), np.uint8), np.arange(12) // 4
@@ -31,7 +31,7 @@ def test_shards_round_trip_through_tensorflow(tmp_path):
             for key, tensor in tensors.items():
                 example.features.feature[key].bytes_list.value.append(tf.io.serialize_tensor(tensor).numpy())
             writer.write(example.SerializeToString())
-    np.testing.assert_equal(read_shards([tmp_path / "theirs.tfrecord"]), (x, Y))
+    np.testing.assert_equal(((data := pgdl.load_data(tmp_path / "theirs.tfrecord")).x, data.y), (x, Y))
 
 
 def test_data_in_every_form(tmp_path):

@@ -2,12 +2,11 @@ import shutil
 
 import keras
 import numpy as np
-import pandas as pd
 import pytest
 
 import pgdl
 from helpers import MODELS, run, run_json, write
-from pgdl.scoring.ranking import disagreement, order_models
+from pgdl.scoring.ranking import Criterion, disagreement, order_models
 
 
 def changed(folder, first=1.0, roll=0):
@@ -85,9 +84,9 @@ def test_models_of_one_name_are_both_ranked(task, tmp_path):
 
 
 def test_neighbours_that_swap_with_the_seed_are_tied():
-    seeds = [pd.DataFrame({"m": values}, list("abcd")) for values in ([1, 2, 3, 0], [1, 3.5, 3, 0])]
-    placings, _ = order_models(seeds, unfit={"d"})
-    assert {model: row["tied_with"] for model, row in placings.items()} == {"a": [], "b": ["c"], "c": ["b"], "d": []}
+    criterion = Criterion("m", np.array([[1, 2, 3, 0], [1, 3.5, 3, 0]]), np.array([False, False, False, True]))
+    placings = order_models("abcd", [criterion])
+    assert {model: row.tied_with for model, row in placings.items()} == {"a": [], "b": ["c"], "c": ["b"], "d": []}
     assert list(placings) == list("abcd")
 
 

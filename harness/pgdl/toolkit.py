@@ -3,28 +3,34 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.backends.startup import start_keras
+from pgdl.cli.data_options import data_options
 from pgdl.cli.options import format_option
 from pgdl.cli.output import show
-from pgdl.data.examples import Data
-from pgdl.data.rows import Rows
-from pgdl.data.sources import as_float, find_source, is_raw_pixels
+from pgdl.data.examples import Data, Encoding
+from pgdl.data.options import DataOptions, Reading
+from pgdl.data.scaling import AS_GIVEN, Scaling
+from pgdl.data.sources import DataLike, Source, find_source
 from pgdl.errors import InputError
 from pgdl.network.fitting import conform, conform_inputs
 from pgdl.network.network import Network
 from pgdl.progress import note, progress
 from pgdl.report import tables
-from pgdl.workflows.fitness import Scaling, assess
+from pgdl.workflows.fitness import assess, scaled
 
 if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = [
+    "Reading",
     "Trained",
     "conform",
+    "data_options",
     "format_option",
     "note",
     "open_trained",
@@ -43,37 +49,52 @@ class Trained:
 
     network: Network
     data: Data
+    _source: Source
     _scaling: Scaling
 
-    def inputs(self, location: str | Path) -> Array:
-        """Other inputs, prepared as the training data was."""
-        x = read_inputs(location)
+    def inputs(self, location: DataLike) -> Array:
+        """Other inputs, prepared as the training data was; the test split, where there are splits."""
+        other = self._other(location)
+        rows = other.load_inputs()
         try:
-            return self.prepare(x)
+            return conform_inputs(self.network, rows, self._source.open()).to_array()
         except InputError as error:
-            raise InputError(f"{location}: {error}") from None
+            raise InputError(f"{other.name}: {error}") from None
+
+    def examples(self, location: DataLike) -> Data:
+        """As `inputs`, with labels that are numbered as those of the training data are."""
+        return conform(self.network, self._other(location).open(self.data.seed))
 
     def prepare(self, x: Array) -> Array:
-        return conform_inputs(self.network, Rows.of(self._scaling(as_float(x))), self.data)[:]
+        return self.inputs(x)
+
+    def _other(self, location: DataLike) -> Source:
+        return find_source(location, "test", like=self._source).scaled(self._scaling)
 
 
-def read_inputs(location: str | Path) -> Array:
-    """As stored, with or without labels; the test split, where there are splits."""
-    return find_source(location, "test").inputs()
+def read_inputs(location: DataLike, **reading: Unpack[Reading]) -> Array:
+    """With or without labels; the test split, where there are splits. Eight-bit pixels stay whole numbers."""
+    source = find_source(location, "test", DataOptions.of(reading))
+    x = source.load_inputs().to_array()
+    are_bytes = source.contents.unlabelled.encoding.pixel_range == 255 and source.options.scale is None
+    return np.rint(x * 255).astype(np.uint8) if are_bytes else x
 
 
-def open_trained(model: str | Path | Network, train: str | Path, *, seed: int = 0) -> Trained:
-    """Eight-bit pixels get the scale that the model fits. A model that does not fit the data is noted."""
-    x, y = find_source(train).examples()
+def open_trained(model: str | Path | Network, train: DataLike, *, seed: int = 0, **reading: Unpack[Reading]) -> Trained:
+    """Pixels get the scale that the model fits. A model that does not fit the data is noted."""
+    source = find_source(train, "train", DataOptions.of(reading))
+    data = source.load(seed)
     start_keras(hurry=False)
     from pgdl.importers.loading import load_network
 
-    network = model if isinstance(model, Network) else load_network(model, input_shape=x.shape[1:])
-    conform(network, data := Data(as_float(x), y, seed))
-    fitness = assess(network, data, raw_pixels=is_raw_pixels(x))
+    network = model if isinstance(model, Network) else load_network(model, input_shape=data.shape)
+    fitness = assess(network, data, scale_given=source.options.scale is not None)
     if fitness.fault:
         note(f"{model} has a training accuracy of {fitness.accuracy:.1%}; {fitness.fault}.")
-    return Trained(network, conform(network, Data(fitness.scaling(data.x), y, seed)), fitness.scaling)
+    if data.encoding != Encoding():
+        scaling = fitness.data.scaling if fitness.scaling == AS_GIVEN else fitness.scaling.name
+        note(f"Inputs: {scaling}. Classes: {fitness.data.numbering}.")
+    return Trained(network, conform(network, scaled(data, fitness.scaling)), source, fitness.scaling)
 
 
 def show_frame(key: str, frame: "pd.DataFrame", style: str, notes: Sequence[str] = ()) -> None:

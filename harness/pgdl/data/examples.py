@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from annotated_types import Ge
@@ -23,6 +23,8 @@ class Encoding:
     channels_first: bool = False  # as they were stored; they are last now
     class_names: tuple[str, ...] = ()  # in the order of their indices, where classes have names
     label_values: tuple[int, ...] = ()  # those of the training set, where labels are numbers but not 0, 1, 2...
+    label_column: str | None = None
+    scaling: str | None = None  # the name of any other that was applied
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -88,12 +90,16 @@ class Data:
         """Of one example."""
         return self.inputs.shape[1:]
 
-    @property
-    def x(self) -> Array:
-        """All the inputs, read at first use and then kept. `inputs` follows any change to them."""
-        array = self.inputs.to_array()
-        vars(self).update(inputs=Rows.of(array))
-        return array
+    if TYPE_CHECKING:
+        x: Array  # so that type checkers accept `dataclasses.replace(data, x=...)`
+    else:
+
+        @property
+        def x(self) -> Array:
+            """All the inputs, read at first use and then kept. `inputs` follows any change to them."""
+            array = self.inputs.to_array()
+            vars(self).update(inputs=Rows.of(array))
+            return array
 
     @property
     def unlabelled_inputs(self) -> Rows:

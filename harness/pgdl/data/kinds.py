@@ -31,9 +31,23 @@ class Field:
 def guess_kind(shape: Shape, dtype: Any) -> Kind:
     """From one example's shape and type. Only a model can tell token ids from whole numbers in a table."""
     dtype = np.dtype(dtype)
-    if len(shape) == 3 or (len(shape) == 2 and (dtype == np.uint8 or min(shape) >= _SMALLEST_SIDE)):
+    if len(shape) == 3 or (len(shape) > 1 and dtype == np.uint8) or (len(shape) == 2 and min(shape) >= _SMALLEST_SIDE):
         return "images"
     return "tokens" if len(shape) == 1 and dtype.kind in "iu" and dtype.itemsize > 1 else "features"
+
+
+def is_flat_image(shape: Shape) -> bool:
+    """Whether there are as many numbers as in a square image, grey or in colour."""
+    sides = [(shape[0] / channels) ** 0.5 for channels in (1, 3)] if len(shape) == 1 else []
+    return any(side >= _SMALLEST_SIDE and side.is_integer() for side in sides)
+
+
+def input_role(name: str) -> Literal["mask", "types", "other"]:
+    """What an input's name says of it. A mask and token types can be made from the ids."""
+    name = name.casefold()
+    if "mask" in name:
+        return "mask"
+    return "types" if "token_type" in name or "type_id" in name or "segment" in name else "other"
 
 
 def is_channels_first(shape: Shape) -> bool:

@@ -84,6 +84,10 @@ class Rows:
         return _digest(f"{self.shape} {self._identify()}".encode())
 
     @property
+    def dtype(self) -> np.dtype[np.float32]:
+        return np.dtype(np.float32)
+
+    @property
     def nbytes(self) -> int:
         return 4 * math.prod(self.shape)
 
@@ -98,7 +102,7 @@ class Rows:
             lambda: f"{self.identity} {digest_of_array(indices)}",
             _resize=resize and (lambda shape: resize(shape).take(indices)),
         )
-        if self._array is not None and taken.nbytes <= IN_MEMORY_BYTES:
+        if self._array is not None and fits_in_memory(taken.shape, np.float32):
             return Rows.of(self._array[indices])  # as in NumPy, a later change to the array does not reach it
         return taken
 
@@ -128,6 +132,13 @@ class Rows:
         """Image files decoded at this height, width and number of channels; None for any other rows."""
         return self._resize(shape) if self._resize else None
 
+    def in_colour(self) -> "Rows":
+        """Grey images, with their one channel repeated three times."""
+        size = self.shape[1:3]
+        if self._resize:
+            return self._resize((*size, 3))
+        return self.reshape((*size, 1)).map(lambda grey: np.repeat(grey, 3, axis=-1), (*size, 3), name="colour")
+
     def chunks(self) -> Iterator[Array]:
         """All the rows in order, a few megabytes at a time."""
         return (self[part] for part in chunk_slices(self.shape))
@@ -150,6 +161,9 @@ def positions(selection: Any, count: int) -> Array:
         return np.arange(*selection.indices(count))
     if isinstance(selection, tuple):
         raise IndexError("rows are indexed along their first axis only; index the array that this gives")
+    indices = np.asarray(selection)
+    if indices.dtype.kind in "iu" and indices.size and 0 <= indices.min() <= indices.max() < count:
+        return indices.astype(np.intp)
     return np.asarray(np.arange(count)[selection])
 
 
@@ -158,15 +172,19 @@ def chunk_slices(shape: Shape) -> Iterator[slice]:
     return (slice(start, start + rows) for start in range(0, shape[0], rows))
 
 
+def fits_in_memory(shape: Shape, dtype: Any) -> bool:
+    return bool(math.prod(shape) * np.dtype(dtype).itemsize <= IN_MEMORY_BYTES)
+
+
 def allocate(shape: Shape, dtype: Any) -> Array:
     """An empty array: in memory, or if it is large in a file with no name, which cannot outlive the process."""
-    if math.prod(shape) * np.dtype(dtype).itemsize <= IN_MEMORY_BYTES:
+    if fits_in_memory(shape, dtype):
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile() as file:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
-def digest_of_array(array: Array) -> str:
+def digest_of_array(array: "Array | Rows") -> str:
     digest = hashlib.sha256(f"{array.dtype.str} {array.shape}".encode())
     for part in chunk_slices(array.shape):
         digest.update(np.ascontiguousarray(array[part]).data)

@@ -1,8 +1,10 @@
 """The competition's TFRecord shards, read and written without TensorFlow."""
 
+import gzip
 import math
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from google.protobuf.message import DecodeError
 
 from pgdl.arrays import Array
+from pgdl.data.rows import Rows
+from pgdl.data.stores import FileStore, Spool, Stored
+from pgdl.data.unread import identify_contents
 from pgdl.errors import InputError
+from pgdl.formats.documents import a_few
 
 MAX_RECORD_BYTES = 256 * 2**20
 SHARD_BYTES = 32 * 2**20
@@ -40,33 +46,43 @@ _FLOAT32, _INT32 = 1, 3
 _DTYPES = {_FLOAT32: "<f4", 2: "<f8", _INT32: "<i4", 4: "u1", 9: "<i8"}
 
 
-def read_shards(shards: list[Path]) -> tuple[Array, Array]:
-    """All inputs and labels, shard by shard in the order given."""
-    x = np.empty(0, np.float32)
-    labels: list[int] = []
-    for shard in shards:
-        before = len(labels)
-        try:
-            for record in _records(shard):
-                inputs, label = _example(record)
-                if not labels:
-                    # No record is shorter than its numbers, and pages never written cost nothing.
-                    room = sum(path.stat().st_size for path in shards) // max(inputs.nbytes, 1)
-                    x = np.empty((room, *inputs.shape), np.float32)
-                if inputs.shape != x.shape[1:]:
-                    raise ValueError(f"has shape {inputs.shape}, and earlier ones {x.shape[1:]}")
-                x[len(labels)] = inputs
-                labels.append(label)
-            if len(labels) == before:
-                raise ValueError("is missing: the file is empty")
-        except (ValueError, IndexError, DecodeError) as error:
-            raise InputError(
-                f"{shard}: record {len(labels) - before} {error}. Download or write the shard again."
-            ) from None
-    return x[: len(labels)], np.array(labels, np.int64)
+class _OtherFormat(Exception):
+    """A sound file that is not one of the competition's shards."""
 
 
-def write_shards(folder: Path, x: Array, y: Array) -> None:
+@dataclass(frozen=True)
+class _Record:
+    inputs: Array
+    label: int
+    shard: int  # the number of its file
+    offset: int | None  # where the inputs' bytes lie in that file; None if they are packed
+
+
+def read_shards(shards: list[Path]) -> Stored:
+    """Check every record, and note where its inputs lie. Only inputs that are packed need a copy."""
+    labels, numbers, offsets, first = [], [], [], None
+    for record in _records(shards):
+        first = record.inputs if first is None else first
+        if record.offset is None or record.inputs.dtype != first.dtype:
+            return _unpacked(shards)
+        labels.append(record.label)
+        numbers.append(record.shard)
+        offsets.append(record.offset)
+    assert first is not None
+    store = FileStore.of(shards, np.array(numbers), np.array(offsets), first.shape, first.dtype)
+    return Stored(store, np.array(labels, np.int64), prepared=True)
+
+
+def _unpacked(shards: list[Path]) -> Stored:
+    labels = []
+    with Spool() as spool:
+        for record in _records(shards):
+            spool.append(record.inputs.astype(np.float32)[None])
+            labels.append(record.label)
+        return Stored(spool.to_array(), np.array(labels, np.int64), prepared=True)
+
+
+def write_shards(folder: Path, x: Array | Rows, y: Array) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     size = max(1, SHARD_BYTES // (4 * x[0].size))
     for number, start in enumerate(range(0, len(x), size)):
@@ -83,24 +99,60 @@ def _checksum(payload: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _records(shard: Path) -> Iterator[bytes]:
-    with shard.open("rb", buffering=2**20) as file:
-        while header := file.read(12):
+def _records(shards: list[Path]) -> Iterator[_Record]:
+    shape, position = None, 0
+    for number, shard in enumerate(shards):
+        count = 0
+        try:
+            for payload, start in _payloads(shard):
+                inputs, label = _example(payload)
+                shape = inputs.shape if shape is None else shape
+                if inputs.shape != shape:
+                    raise ValueError(f"has shape {inputs.shape}, and earlier ones {shape}")
+                numbers = inputs.tobytes()
+                if not payload.startswith(numbers, position):  # they are nearly always where they were before
+                    position = payload.find(numbers)
+                yield _Record(inputs, label, number, None if start is None or position < 0 else start + position)
+                count += 1
+            if not count:
+                raise ValueError("is missing: the file is empty")
+        except _OtherFormat as other:
+            raise InputError(f"{shard}: {other}") from None
+        except (ValueError, IndexError, DecodeError) as error:
+            raise InputError(f"{shard}: record {count} {error}. Download or write the shard again.") from None
+
+
+def _payloads(shard: Path) -> Iterator[tuple[bytes, int | None]]:
+    """Each record, and where it starts in the file unless that is gzipped."""
+    with shard.open("rb") as file:
+        header = file.read(12)
+    gzipped = False
+    if header and _checksum(header[:8]) != header[8:]:
+        gzipped = header.startswith(b"\x1f\x8b")
+        if not gzipped and (other := identify_contents(shard)):
+            raise _OtherFormat(f"is {other}, not a TFRecord shard. Write the shards plain, or with GZIP.")
+    start = 12
+    with gzip.open(shard) if gzipped else shard.open("rb", buffering=2**20) as stream:
+        while header := stream.read(12):
             if _checksum(header[:8]) != header[8:]:
                 raise ValueError("has a truncated or corrupt header")
             (length,) = struct.unpack("<Q", header[:8])
             if length > MAX_RECORD_BYTES:
                 raise ValueError(f"is longer than the limit of {MAX_RECORD_BYTES >> 20} MB")
-            record = file.read(length)
-            if _checksum(record) != file.read(4):
-                raise ValueError("is truncated" if len(record) < length else "fails its checksum")
-            yield record
+            payload = stream.read(length)
+            if _checksum(payload) != stream.read(4):
+                raise ValueError("is truncated" if len(payload) < length else "fails its checksum")
+            yield payload, None if gzipped else start
+            start += length + 16
 
 
 def _example(record: bytes) -> tuple[Array, int]:
     features = {item.key: item.value.bytes_list.value for item in _Example.FromString(record).features.feature}
     if not (features.get("inputs") and features.get("output")):
-        raise ValueError(f"needs the bytes features 'inputs' and 'output', and has {sorted(features)}")
+        raise _OtherFormat(
+            f"has the features {a_few(sorted(features)) or '(none)'}, and pgdl reads only shards of the serialized "
+            "tensors 'inputs' and 'output'. Parse it with tf.data and pass the data set in Python, or save an .npz."
+        )
     label = _tensor(features["output"][0])
     if label.size != 1 or label.dtype.kind == "f":
         raise ValueError("has a label that is not one integer")

@@ -1,43 +1,97 @@
-"""Examples from wherever people keep them: shards, `.npz`, IDX files, class folders, or a Keras data set."""
+"""`Source`: one split of a data set, wherever it is kept, and what its numbers and labels mean."""
 
-import gzip
+import contextlib
+import functools
 import hashlib
-import importlib
-import math
 import struct
-import tempfile
+import tokenize
+import uuid
 import zipfile
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
 from pgdl.arrays import Array
-from pgdl.data.examples import Data
-from pgdl.data.published import Handle
+from pgdl.data.examples import Data, Encoding
+from pgdl.data.finding import Found, find
+from pgdl.data.images import ImageStore
+from pgdl.data.kinds import Kind, guess_kind, is_channels_first, is_flat_image
+from pgdl.data.labels import Numbering, plain_labels
+from pgdl.data.objects import is_pair_of_splits, read_object
+from pgdl.data.options import DataOptions, Reading
+from pgdl.data.published import Examples, Handle, publish
+from pgdl.data.rows import Rows, digest_of_array
+from pgdl.data.scaling import AS_GIVEN, Scaling, named_scaling
 from pgdl.data.snapshots import Remembered, Snapshot
+from pgdl.data.splits import Split
+from pgdl.data.stores import FileStore, Stored, in_order_of, is_small, require_finite, require_numbers
 from pgdl.errors import InputError
-from pgdl.formats.archives import check_expansion
-from pgdl.formats.documents import a_few, children
-from pgdl.formats.locations import locate
+from pgdl.formats.documents import a_few
 
-Split: TypeAlias = Literal["train", "test"]
-KERAS_DATASETS = ("cifar10", "cifar100", "fashion_mnist", "mnist")
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
-KINDS = "a task folder, a folder of .tfrecord shards or IDX files, an .npz, or class folders of images"
+# A path, the name of a Keras data set, arrays, `(x, y)`, a data frame, a `tf.data` set, or `Data`.
+DataLike: TypeAlias = Any
+_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError)
+
+
+def load_data(location: DataLike, split: Split = "train", *, seed: int = 0, **reading: Unpack[Reading]) -> Data:
+    """The examples at a path, in a Keras data set, or in `(x, y)`, a data frame or a `tf.data` set.
+
+    Pixels of 8 or 16 bits are scaled to [0, 1], and all else is taken as it is, unless `scale` says otherwise.
+    """
+    return find_source(location, split, DataOptions.of(reading)).load(seed)
+
+
+def find_source(
+    location: DataLike, split: Split = "train", options: DataOptions | None = None, *, like: "Source | None" = None
+) -> "Source":
+    """The `split` of the data; data that has no splits serves as either.
+
+    Columns, class numbers and scale follow the training set: `like`, or else the data's own, if it has one.
+    """
+    if split not in ("train", "test"):
+        raise InputError(f"the split is {split!r}. Give 'train' or 'test'.")
+    options = options or (like.options if like else DataOptions())
+    if isinstance(location, str | Path):
+        with _reading(str(location)):
+            found = find(location, split, options)
+        if like is None and found.training:
+            with contextlib.suppress(InputError):  # a test set is of use without its training set
+                like = find_source(found.training, "train", options)
+        return Source(Contents(found, options, like.contents if like else None))
+    if is_pair_of_splits(location):
+        like = like or (find_source(location[0], "train", options) if split == "test" else None)
+        location = location[split == "test"]
+    name = "the training data" if split == "train" else "the test data"
+    found = Found(name, [], lambda training: read_object(location, name, split, options, training()))
+    encoding = location.encoding if isinstance(location, Data) else None
+    return Source(Contents(found, options, like.contents if like else None, encoding))
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Where one split of a data set lies: the files that decide it, and how to read them."""
+    """Nothing is read until it is needed, and then only once."""
 
-    name: str
-    files: list[Path]
-    reader: Callable[[], tuple[Array, Array | None]]
-    variant: str = ""  # what else decides the arrays: which split of one file, or how it is scaled
+    contents: "Contents"
+    scaling: Scaling | None = None  # in place of what the options say
+
+    @property
+    def name(self) -> str:
+        return self.contents.found.name
+
+    @property
+    def files(self) -> list[Path]:
+        return self.contents.found.files
+
+    @property
+    def options(self) -> DataOptions:
+        return self.contents.options
+
+    def scaled(self, scaling: Scaling) -> "Source":
+        return self if scaling == AS_GIVEN else replace(self, scaling=scaling)
 
     def stamp(self) -> str:
         """Changes when any of the files does. It reads none of them."""
@@ -45,179 +99,161 @@ class Source:
 
     def digest(self, remembered: Remembered = lambda key, compute: compute()) -> str:
         """Of all that decides the examples. `remembered(key, compute)` may give what `compute` gave for that key."""
-        contents = Snapshot.of(self.files).digest(remembered) if self.files else self.name
-        return hashlib.sha256(f"{contents} {self.variant}".encode()).hexdigest()
+        return _digest(self.contents.digest(remembered), self.scaling)
+
+    def open(self, seed: int = 0) -> Data:
+        return self._examples(labelled=True).data(seed)
 
     def load(self, seed: int = 0) -> Data:
-        x, y = self.examples()
-        return Data(as_float(x), y, seed)
+        """As `open`, but small files are read now, so that nothing that later happens to them matters."""
+        data = self.open(seed)
+        is_in_files = isinstance(self.contents.stored.inputs, FileStore)
+        return replace(data, x=data.x) if is_in_files and is_small(data.inputs) else data
+
+    def load_inputs(self) -> Rows:
+        """Whether or not there are labels."""
+        return self._examples(labelled=False).rows()
+
+    def check(self) -> None:
+        """Read every input, so that any fault is raised."""
+        for _ in self.load_inputs().chunks():
+            pass
 
     def publish(self, scratch: Path, *, labelled: bool = True, in_full: bool = False) -> Handle:
-        folder = Path(tempfile.mkdtemp(dir=scratch, prefix="data-"))
-        x, y = self.examples() if labelled else (self.inputs(), np.zeros(0))
-        np.save(folder / "x.npy", as_float(x))
-        np.save(folder / "y.npy", y)
-        return str(folder)
+        """A folder in `scratch` for `open_published`. With `in_full`, nothing outside it is read or written."""
+        folder = scratch.absolute() / f"data-{_digest(self.contents.token, self.scaling, labelled, in_full)[:16]}"
+        shares_inputs = self.scaling is not None and not in_full
+        like = Source(self.contents).publish(scratch, labelled=labelled) if shares_inputs else None
+        return publish(self._examples(labelled=labelled), folder, in_full=in_full, like=like)
 
-    def inputs(self) -> Array:
-        """The inputs as stored (pixels stay integers), whether or not there are labels."""
-        return self._read()[0]
-
-    def examples(self) -> tuple[Array, Array]:
-        """The inputs as stored, and class indices."""
-        x, y = self._read()
-        if y is None:
-            raise InputError(f"{self.name}: has no labels. Store them as `y`, or sort images into class folders.")
-        if len(x) != len(np.atleast_1d(y)):
-            raise InputError(f"{self.name}: has {len(x)} inputs and labels of shape {y.shape}. Give one each.")
-        return x, self._class_indices(y)
-
-    def _read(self) -> tuple[Array, Array | None]:
-        try:
-            x, y = self.reader()
-        except InputError:
-            raise
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, struct.error) as error:
-            raise InputError(f"{self.name}: cannot be read ({error}). Save or download it again.") from None
-        if x.ndim < 2 or x.size == 0 or x.dtype.kind not in "biuf":
-            raise InputError(f"{self.name}: inputs are {x.dtype} {x.shape}. Give an array of numbers a row.")
-        if not (np.isfinite(x.min()) and np.isfinite(x.max())):
-            raise InputError(f"{self.name}: some inputs are NaN or infinite. Remove those examples.")
-        return x, y
-
-    def _class_indices(self, y: Array) -> Array:
-        y = y.reshape(len(y), -1)
-        if y.dtype.kind in "biuf":
-            if y.shape[1] > 1 and np.allclose(y.sum(axis=1), 1, atol=1e-3):
-                return np.asarray(y.argmax(axis=1))
-            if y.shape[1] == 1 and np.all((y >= 0) & (y < 2**20) & (y == np.round(y.astype(float)))):
-                return y[:, 0].astype(np.int64)
-        raise InputError(f"{self.name}: labels must be class indices from 0, or one-hot rows. Convert them.")
+    def _examples(self, *, labelled: bool) -> Examples:
+        examples = self.contents.labelled if labelled else self.contents.unlabelled
+        return replace(examples, scaling=self.scaling or self.contents.scaling)
 
 
-def load_data(location: str | Path, split: Split = "train", *, seed: int = 0) -> Data:
-    """The examples of a task, shards, an `.npz`, IDX files, class folders or a Keras data set.
+class Contents:
+    """What a source's files hold, and the decisions about it. Sources that differ only in scale share one."""
 
-    Eight-bit images are scaled to [0, 1]; all else is taken as it is.
-    """
-    x, y = find_source(location, split).examples()
-    return Data(as_float(x), y, seed)
+    def __init__(
+        self, found: Found, options: DataOptions, training: "Contents | None", encoding: Encoding | None = None
+    ) -> None:
+        self.found, self.options, self._training, self._encoding = found, options, training, encoding
+        self.token = uuid.uuid4().hex
+        self._digest: str | None = None
 
+    def digest(self, remembered: Remembered) -> str:
+        """Taken once, as the contents are read once."""
+        if self._digest is None:
+            own = Snapshot.of(self.found.files).digest(remembered) if self.found.files else self._digest_in_memory()
+            training = self._training and self._training.digest(remembered)
+            self._digest = _digest(own, self.found.variant, self.options, training)
+        return self._digest
 
-def is_raw_pixels(x: Array) -> bool:
-    return x.dtype == np.uint8 and x.ndim > 2
+    @functools.cached_property
+    def stored(self) -> Stored:
+        with _reading(self.found.name):
+            stored = self.found.read(lambda: self._training.stored if self._training else None)
+        require_numbers(stored.inputs, self.found.name)
+        if isinstance(stored.inputs, np.ndarray):
+            require_finite(stored.inputs, self.found.name)
+        if stored.fields and self._training:
+            return in_order_of(self._training.stored.fields, stored, self.found.name)
+        return stored
 
+    @functools.cached_property
+    def unlabelled(self) -> Examples:
+        stored, kind = self.stored, self._kind()
+        store, are_pixels = stored.inputs, kind == "images" and not stored.prepared
+        divisor = 255 if are_pixels and store.dtype == np.uint8 else 1
+        transposed = are_pixels and not isinstance(store, ImageStore) and is_channels_first(store.shape[1:])
+        pixel_range = store.pixel_range if isinstance(store, ImageStore) else divisor if divisor > 1 else None
+        encoding = Encoding(pixel_range, transposed, label_column=stored.label_column)
+        if self._encoding:
+            encoding = replace(self._encoding, pixel_range=None)  # `Data` is fed as it is
+        identity = None if stored.borrowed else self.token
+        return Examples(store, np.zeros(0, np.int64), kind, stored.fields, encoding, identity, divisor, transposed)
 
-def as_float(x: Array) -> Array:
-    return x / np.float32(255) if is_raw_pixels(x) else np.asarray(x, np.float32)
+    @functools.cached_property
+    def labelled(self) -> Examples:
+        numbering, examples = self.numbering, self.unlabelled
+        encoding = replace(examples.encoding, class_names=numbering.names, label_values=numbering.values)
+        y = (Numbering() if self._labels_are_indices() else numbering).indices(self._labels, self.found.name)
+        return replace(examples, y=y, encoding=encoding)
 
+    @functools.cached_property
+    def scaling(self) -> Scaling:
+        if self.options.scale is None:
+            return AS_GIVEN
+        if self._training:
+            return self._training.scaling
+        without_labels = replace(self.unlabelled, y=np.zeros(self.stored.inputs.shape[0], np.int64))
+        return named_scaling(self.options.scale, without_labels.data(seed=0))
 
-def find_source(location: str | Path, split: Split = "train") -> Source:
-    """The `split` of the data at `location`; data that has no splits serves as either."""
-    path, name = locate(location), str(location)
-    if not path.exists():
-        if (dataset := name.lower().replace("-", "_")) in KERAS_DATASETS:
-            return Source(name, [], lambda: _keras_dataset(dataset, split), split)
-        raise InputError(f"{name}: no such file or folder. Give {KINDS}.")
-    if path.is_file():
-        if path.suffix == ".tfrecord":
-            return Source(name, [path], lambda: _shards([path]))
-        if path.suffix == ".npy":
-            return Source(name, [path], lambda: (np.load(path), None))
-        return Source(name, [path], lambda: _npz(path, split), split)
-    for inner in (path / "dataset_1" / split, path / split):
-        if inner.is_dir() and not _is_a_class(inner):
-            return find_source(inner, split)
-    if shards := [p for p in children(path) if p.suffix == ".tfrecord"]:
-        return Source(name, shards, lambda: _shards(shards))
-    prefixes = ("train",) if split == "train" else ("t10k", "test")
-    if idx := [p for p in children(path) if "-ubyte" in p.name and p.name.startswith(prefixes)]:
-        if len(idx) != 2:
-            raise InputError(f"{name}: has {a_few(p.name for p in idx)}. Keep one file of images, one of labels.")
-        return Source(name, idx, lambda: (_idx(idx[0]), _idx(idx[1])))
-    # Alphabetical, as in keras.utils.image_dataset_from_directory, which is how such models were trained.
-    folders = sorted((p for p in children(path) if p.is_dir()), key=lambda p: p.name)
-    classes = [_images_in(folder, nested=True) for folder in folders]
-    if images := [image for members in classes for image in members]:
-        labels = np.repeat(np.arange(len(classes)), [len(members) for members in classes])
-        return Source(name, images, lambda: (_pixels(images), labels))
-    if loose := _images_in(path, nested=False):
-        return Source(name, loose, lambda: (_pixels(loose), None))
-    raise InputError(f"{name}: holds no {split} data. Give {KINDS}.")
-
-
-def _is_a_class(folder: Path) -> bool:
-    """As `train` is, beside `bus` and `car`."""
-    others = [p for p in children(folder.parent) if p.name not in ("train", "test", "val", "valid", "validation")]
-    return bool(_images_in(folder, nested=False)) and any(_images_in(p, nested=False) for p in others)
-
-
-def _shards(paths: list[Path]) -> tuple[Array, Array]:
-    from pgdl.data.shards import read_shards  # a cached run need not wait for protobuf
-
-    return read_shards(paths)
-
-
-def _keras_dataset(name: str, split: Split) -> tuple[Array, Array]:
-    try:
-        splits = importlib.import_module(f"keras.datasets.{name}").load_data()
-    except Exception as error:  # Keras raises a bare Exception when a download fails
-        raise InputError(f"{name}: Keras could not download it ({error}). Give the path of a copy.") from None
-    x, y = splits[split == "test"]
-    return x, y
-
-
-def _npz(path: Path, split: Split) -> tuple[Array, Array | None]:
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path}: is not a whole .npz file. Give {KINDS}.")
-    with np.load(path) as archive:
-        check_expansion(archive.zip.infolist(), path)
-        keys = {key.lower(): key for key in archive.files}
-        other = "train" if split == "test" else "test"
-        pairs = [(f"x_{split}", f"y_{split}"), (f"{split}_x", f"{split}_y"), ("x", "y"), ("images", "labels")]
-        pairs += [(f"{split}_images", f"{split}_labels"), ("inputs", "labels"), ("arr_0", "arr_1")]
-        for x, y in pairs:
-            if x in keys:
-                return archive[keys[x]], archive[keys[y]] if y in keys else None
-        if split == "test" and f"x_{other}" not in keys and len(keys) == 1:
-            return archive[archive.files[0]], None
-    raise InputError(f"{path}: has the arrays {a_few(keys.values())}. Name them x and y, or x_{split} and y_{split}.")
-
-
-def _idx(path: Path) -> Array:
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-        magic, rank = struct.unpack(">3sB", file.read(4))
-        shape = struct.unpack(f">{rank}I", file.read(4 * rank))
-        if magic != b"\0\0\x08" or math.prod(shape) > 2**33:
-            raise ValueError(f"{path.name} is not an IDX file of at most 8 GB of bytes")
-        return np.frombuffer(file.read(math.prod(shape)), np.uint8).reshape(shape)
-
-
-def _images_in(folder: Path, *, nested: bool) -> list[Path]:
-    images = [p for p in children(folder) if p.suffix.lower() in IMAGE_SUFFIXES]
-    if nested:
-        images += [image for inner in children(folder) if inner.is_dir() for image in _images_in(inner, nested=False)]
-    return images
-
-
-def _pixels(paths: list[Path]) -> Array:
-    """One channel if no image has colour, else three."""
-    from PIL import Image
-
-    images = []
-    for path in paths:
-        try:
-            with Image.open(path) as image:
-                if image.mode.startswith("I;16"):  # Pillow would clip these at 255, not scale them
-                    images.append(np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=-1))
-                else:
-                    images.append(np.asarray(image.convert("RGB")))
-        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-            raise InputError(f"{path}: cannot be read as an image ({error}). Remove or replace it.") from None
-        if images[-1].shape != images[0].shape:
+    @functools.cached_property
+    def _labels(self) -> Array:
+        stored, name = self.stored, self.found.name
+        if stored.labels is None and stored.columns:
             raise InputError(
-                f"{path}: is {images[-1].shape[:2]} pixels, and {paths[0].name} is {images[0].shape[:2]}. "
-                "Resize the images as they were resized for training."
+                f"{name}: has the columns {a_few(stored.columns, 12)}. Name that of the labels with --label."
             )
-    x = np.stack(images)
-    return x[..., :1] if (x == x[..., :1]).all() else x
+        if stored.labels is None:
+            raise InputError(f"{name}: has no labels. Store them as `y`, or sort images into class folders.")
+        with _reading(name):
+            return plain_labels(stored.labels, stored.inputs.shape[0], name)
+
+    @functools.cached_property
+    def numbering(self) -> Numbering:
+        labels, stored = self._labels, self.stored
+        if self.options.classes:
+            return Numbering(names=self.options.classes)
+        if self._encoding:
+            return Numbering(self._encoding.class_names, self._encoding.label_values)
+        if self._labels_are_indices():
+            return Numbering(names=stored.class_names)
+        if self._training and self._training.stored.labels is not None:
+            return self._training.numbering
+        return Numbering(names=stored.class_names) if stored.class_names else Numbering.of(labels, self.found.name)
+
+    def _labels_are_indices(self) -> bool:
+        stored = self.stored
+        one_hot = stored.labels is not None and stored.labels.size > len(self._labels)
+        explained = bool(stored.class_names) and self._labels.dtype.kind == "i"
+        return one_hot or explained or (stored.prepared and not self.options.classes)
+
+    def _kind(self) -> Kind:
+        stored = self.stored
+        if kind := self.options.kind or stored.kind:
+            return kind
+        store = stored.inputs
+        if store.dtype == np.uint8 and is_flat_image(store.shape[1:]):
+            if self._training:
+                return self._training.unlabelled.kind
+            some = store[np.unique(np.linspace(0, store.shape[0] - 1, 256).astype(int))]
+            return "images" if some.max() > 1 else "features"  # else they are the columns of a one-hot table
+        if stored.fields:
+            return "tokens" if store.dtype.kind in "iu" else "features"
+        return guess_kind(store.shape[1:], store.dtype)
+
+    def _digest_in_memory(self) -> str:
+        if self.found.variant:  # a data set with a name
+            return ""
+        stored = self.stored
+        inputs: Any = stored.inputs
+        labels = None if stored.labels is None else stored.labels.tolist()
+        return _digest(
+            digest_of_array(inputs), labels, replace(stored, inputs=np.zeros(0), labels=None), self._encoding
+        )
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except _UNREADABLE as error:
+        raise InputError(f"{name}: cannot be read ({error}). Save or download it again.") from None
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

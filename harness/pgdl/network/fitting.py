@@ -8,7 +8,7 @@ import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.data.examples import Data
-from pgdl.data.kinds import CHANNEL_COUNTS, Field, Kind, is_channels_first
+from pgdl.data.kinds import CHANNEL_COUNTS, Field, Kind, input_role, is_channels_first
 from pgdl.data.rows import Rows, Shape
 from pgdl.errors import InputError
 from pgdl.network.network import Network
@@ -99,7 +99,7 @@ def _as_images(rows: Rows, wanted: Shape) -> Rows | None:
     if (resized := rows.resized(shape)) is not None:
         return resized.reshape(wanted)
     if shape[2] == 3 and rows.shape[1:] in (shape[:2], (*shape[:2], 1)):
-        return rows.reshape((*shape[:2], 1)).map(lambda grey: np.repeat(grey, 3, axis=-1), wanted, name="colour")
+        return rows.in_colour()
     return None
 
 
@@ -117,9 +117,11 @@ def _arrange_fields(net: Network, fields: Sequence[Field], rows: Rows) -> Rows:
     matched = _match_fields([wanted.name for wanted in net.inputs], [field.name for field in fields])
     ends = np.cumsum([field.size for field in fields])
     columns = {field.name: slice(end - field.size, end) for field, end in zip(fields, ends, strict=True)}
-    ids = next((matched[wanted.name] for wanted in net.inputs if wanted.tokens and _role(wanted.name) == "other"), None)
+    ids = next(
+        (matched[wanted.name] for wanted in net.inputs if wanted.tokens and input_role(wanted.name) == "other"), None
+    )
     for wanted in net.inputs:
-        name = matched[wanted.name] or (ids if _role(wanted.name) != "other" else None)
+        name = matched[wanted.name] or (ids if input_role(wanted.name) != "other" else None)
         if name is None or columns[name].stop - columns[name].start != math.prod(wanted.shape):
             raise InputError(
                 f"the model takes the inputs {_listed(net.inputs)}, and the data has {_listed(fields)}. "
@@ -129,8 +131,8 @@ def _arrange_fields(net: Network, fields: Sequence[Field], rows: Rows) -> Rows:
     def one_input(batch: Array, name: str) -> Array:
         if field := matched[name]:
             return batch[:, columns[field]]
-        present = batch[:, columns[ids or ""]] != 0
-        return present if _role(name) == "mask" else np.zeros_like(present)
+        present: Array = batch[:, columns[ids or ""]] != 0
+        return present if input_role(name) == "mask" else np.zeros_like(present)
 
     def arrange(batch: Array) -> Array:
         return np.concatenate([one_input(batch.reshape(len(batch), -1), name) for name in matched], axis=1)
@@ -149,21 +151,16 @@ def _match_fields(wanted: Sequence[str], given: Sequence[str]) -> dict[str, str 
         free = [field for field in fields if field not in matched.values()]
         matched.update(zip([name for name in inputs if not matched[name]], free, strict=False))
 
-    plain_inputs, plain_fields = ([name for name in names if _role(name) == "other"] for names in (wanted, given))
+    plain_inputs, plain_fields = ([name for name in names if input_role(name) == "other"] for names in (wanted, given))
     for role in ("mask", "types"):
-        pair_off([name for name in wanted if _role(name) == role], [name for name in given if _role(name) == role])
+        pair_off(
+            [name for name in wanted if input_role(name) == role], [name for name in given if input_role(name) == role]
+        )
     if len(given) >= len(wanted) and (len(given) == len(wanted) or len(plain_fields) == len(given)):
         pair_off(wanted, given)
     else:
         pair_off(plain_inputs, plain_fields)
     return matched
-
-
-def _role(name: str) -> str:
-    name = name.casefold()
-    if "mask" in name:
-        return "mask"
-    return "types" if "token_type" in name or "type_id" in name or "segment" in name else "other"
 
 
 def _listed(inputs: Sequence[object]) -> str:

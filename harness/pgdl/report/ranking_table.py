@@ -20,6 +20,7 @@ def ranking(rows: Sequence[Row], attributes: Row) -> Table:
         text_column("problem", "reason", prose=True),
     ]
     notes = [f"By {' and '.join(names)}{' †' if rows[0]['outside_rule'] else ''}; lower is better."]
+    notes += [*attributes.get("notes", ()), *_data_notes(rows, attributes.get("data"))]
     least_alike = sorted(attributes["taus_between_measures"], key=lambda pair: pair["tau"])[:5]
     notes += [f"{' and '.join(pair['measures'])} agree with tau {pair['tau']:+.2f}." for pair in least_alike]
     if quality:
@@ -29,3 +30,18 @@ def ranking(rows: Sequence[Row], attributes: Row) -> Table:
             f"accuracy, and a random one {at_random:.2f}."
         )
     return Table(rows, columns, notes)
+
+
+def _data_notes(rows: Sequence[Row], data: Row | None) -> list[str]:
+    """How the data was read. Results of 0.2.0 do not say."""
+    if not data:
+        return []
+    nouns = {"images": "images", "features": "rows of features", "tokens": "rows of tokens"}
+    shape = "x".join(map(str, data["shape"]))
+    exceptions = any(row["inputs"] not in (None, "as given", data["scaling"]) for row in rows)
+    scaling = data["scaling"] + (", except as the inputs column says" if exceptions else "")
+    column = f", from the column {data['label_column']!r}" if data["label_column"] else ""
+    return [
+        f"Inputs: {data['examples']:,} {nouns[data['kind']]} ({shape}), {scaling}.",
+        f"Classes{column}: {data['numbering']}.",
+    ]

@@ -2,10 +2,9 @@
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from pgdl.arrays import Array
 from pgdl.scoring.correlations import kendall_tau
@@ -14,63 +13,102 @@ from pgdl.scoring.reference import Reference
 AGREEMENT = "disagreement"
 
 
+@dataclass(frozen=True)
+class Criterion:
+    """One measure's say in a ranking. Lower values are better."""
+
+    name: str
+    values: Array  # (seeds, models), NaN where a seed gave none; the first seed has them all
+    demoted: Array  # (models,): whether each comes after those that are not, whatever its value
+
+    def ranks(self) -> Array:
+        """(seeds, models), from 1. Equal values share the mean of their ranks."""
+        own, other = self.values[:, :, None], self.values[:, None, :]
+        same_group = self.demoted[:, None] == self.demoted[None, :]
+        ahead = (same_group & (other < own)) | (self.demoted[:, None] & ~self.demoted[None, :])
+        level = same_group & (other == own)  # a model is level with itself
+        return np.where(np.isnan(self.values), np.nan, ahead.sum(axis=2) + (level.sum(axis=2) + 1) / 2)
+
+
+@dataclass(frozen=True)
+class Placing:
+    rank: int
+    value: float
+    tied_with: list[str]
+    values: dict[str, float]  # by measure
+    ranks: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Concordance:
+    measures: tuple[str, str]
+    tau: float
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Of a ranking, against test accuracies."""
+
+    tau: float
+    accuracy_lost: float  # by taking the first choice
+    accuracy_lost_at_random: float
+    test_accuracy: dict[str, float]
+
+
 def disagreement(predictions: Mapping[str, Array], jury: Sequence[str]) -> dict[str, float]:
     """How often each model's label differs from that of another model of the jury; nothing if that has under two."""
     if len(jury) < 2:
         return {}
-    inputs = np.arange(len(predictions[jury[0]]))
-    votes = np.zeros((len(inputs), max(labels.max() for labels in predictions.values()) + 1), int)
-    for model in jury:
-        votes[inputs, predictions[model]] += 1
-    return {
-        model: float(1 - (votes[inputs, labels].mean() - (model in jury)) / (len(jury) - (model in jury)))
-        for model, labels in predictions.items()
-    }
+    votes = np.stack([predictions[model] for model in jury])  # (jurors, inputs)
+    others = {model: len(jury) - (model in jury) for model in predictions}
+    return {model: float((votes != labels).mean(axis=1).sum() / others[model]) for model, labels in predictions.items()}
 
 
-def order_models(
-    values: Sequence[pd.DataFrame], unfit: Collection[str]
-) -> tuple[dict[str, dict[str, Any]], list[dict[str, Any]]]:
-    """Each model's placing, best first, from a model-by-measure table for each seed; and how the measures agree.
+def order_models(models: Sequence[str], criteria: Sequence[Criterion]) -> dict[str, Placing]:
+    """Each model's placing under the first seed, best first. Neighbours that swap under any seed are tied.
 
-    With several measures, a model's value is its mean rank. Unfit models are ranked after the others.
+    With several criteria, a model's value is its mean rank. Those that all the criteria demote come last.
     """
-    last = np.array([model in unfit for model in values[0].index], bool)
-    ranks = [table.groupby(last).rank().add(last * np.sum(~last), axis=0) for table in values]
-    summaries = [t.iloc[:, 0] if t.shape[1] == 1 else r.mean(axis=1) for t, r in zip(values, ranks, strict=True)]
-    order = sorted(values[0].index, key=lambda model: (model in unfit, summaries[0][model]))
-    placings = {
-        model: {
-            "rank": position,
-            "value": float(summaries[0][model]),
-            "tied_with": [],
-            "values": values[0].loc[model].to_dict(),
-            "ranks": ranks[0].loc[model].to_dict(),
-        }
-        for position, model in enumerate(order, 1)
-    }
+    ranks = np.stack([criterion.ranks() for criterion in criteria])  # (criteria, seeds, models)
+    summary = criteria[0].values if len(criteria) == 1 else ranks.mean(axis=0)
+    last = np.all([criterion.demoted for criterion in criteria], axis=0)
+    order = np.lexsort((summary[0], last)).tolist()
+    ties: dict[int, list[str]] = {number: [] for number in order}
     for ahead, behind in itertools.pairwise(order):
-        if (ahead in unfit) == (behind in unfit) and any(seen[ahead] >= seen[behind] for seen in summaries):
-            placings[ahead]["tied_with"].append(behind)
-            placings[behind]["tied_with"].append(ahead)
-    sound = values[0][~last]
-    taus = [
-        {"measures": [first, second], "tau": kendall_tau(sound[first].to_numpy(), sound[second].to_numpy())}
-        for first, second in itertools.combinations(sound.columns if len(sound) > 1 else (), 2)
-    ]
-    return placings, taus
-
-
-def ranking_quality(rows: Sequence[Mapping[str, Any]], reference: Reference) -> dict[str, Any] | None:
-    """Tau between the order and the true one, and the test accuracy lost by taking the first choice."""
-    accuracy = dict(zip(reference.models, reference.test_accuracy.tolist(), strict=True))
-    ordered = [row["model"] for row in rows if row["rank"] and row["model"] in accuracy]
-    if len(ordered) < 2:
-        return None
-    accuracies = np.array([accuracy[model] for model in ordered])
+        if last[ahead] == last[behind] and (summary[:, ahead] >= summary[:, behind]).any():
+            ties[ahead].append(models[behind])
+            ties[behind].append(models[ahead])
     return {
-        "tau": kendall_tau(np.arange(len(ordered)), -accuracies),
-        "accuracy_lost": float(accuracies.max() - accuracies[0]),
-        "accuracy_lost_at_random": float(accuracies.max() - accuracies.mean()),
-        "test_accuracy": dict(zip(ordered, accuracies.tolist(), strict=True)),
+        models[number]: Placing(
+            rank=position,
+            value=float(summary[0, number]),
+            tied_with=ties[number],
+            values={criterion.name: float(criterion.values[0, number]) for criterion in criteria},
+            ranks={criterion.name: float(own[0, number]) for criterion, own in zip(criteria, ranks, strict=True)},
+        )
+        for position, number in enumerate(order, 1)
     }
+
+
+def concordances(criteria: Collection[Criterion]) -> list[Concordance]:
+    """Kendall's tau between each two, on the models that none demotes."""
+    sound = ~np.any([criterion.demoted for criterion in criteria], axis=0)
+    return [
+        Concordance((first.name, second.name), kendall_tau(first.values[0, sound], second.values[0, sound]))
+        for first, second in itertools.combinations(criteria if sound.sum() > 1 else (), 2)
+    ]
+
+
+def ranking_quality(best_first: Sequence[str], reference: Reference) -> Quality | None:
+    """None unless the reference knows two of the models."""
+    accuracy = dict(zip(reference.models, reference.test_accuracy.tolist(), strict=True))
+    known = {model: accuracy[model] for model in best_first if model in accuracy}
+    if len(known) < 2:
+        return None
+    accuracies = np.array(list(known.values()))
+    return Quality(
+        tau=kendall_tau(np.arange(len(known)), -accuracies),
+        accuracy_lost=float(accuracies.max() - accuracies[0]),
+        accuracy_lost_at_random=float(accuracies.max() - accuracies.mean()),
+        test_accuracy=known,
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from pgdl.data.examples import Data
-from pgdl.data.sources import Source, as_float, find_source
+from pgdl.data.sources import Source, find_source
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few, children
 from pgdl.formats.locations import BUNDLED, locate
@@ -31,8 +31,7 @@ class Task:
         return f"Task({self.name!r}, {len(self.models)} models)"
 
     def load_data(self, seed: int = 0) -> Data:
-        x, y = self.train.examples()
-        return Data(as_float(x), y, seed)
+        return self.train.load(seed)
 
     def load_network(self, model: str) -> "Network":
         from pgdl.importers.loading import load_network

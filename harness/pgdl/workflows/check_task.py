@@ -37,7 +37,7 @@ def check_task(tasks: Locations = None, *, tolerance: float = 0.005, **running: 
     references = {task.name: load_reference(task.path) for task in opened if reference_file(task.path)}
     for task in opened:
         if children(task.path / "dataset_1" / "test"):
-            task.test_source().inputs()
+            task.test_source().check()
     defaults: Running = {"time_limit": 24 * 3600}
     with Runner(Options(**defaults | running | {"cache": False})) as runner:
         results = runner.run([task.group() for task in opened], runner.entries(measure(_training_accuracy)))

@@ -1,76 +1,82 @@
 """Whether a model fits the data that it is ranked on, and if not, why."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pgdl.arrays import Array
+from pgdl.data.description import Description
 from pgdl.data.examples import Data
-from pgdl.data.rows import Rows
-from pgdl.data.sources import as_float
+from pgdl.data.rows import CHUNK_BYTES, Rows
+from pgdl.data.scaling import AS_GIVEN, Scaling, usual_scalings
 from pgdl.errors import InputError
-from pgdl.network.fitting import conform, conform_inputs
+from pgdl.formats.documents import a_few
+from pgdl.network.fitting import conform, renumbers, takes_tokens
 from pgdl.network.forward import Forward
 from pgdl.network.network import Network
 
 SAMPLES = 5000  # for the training accuracy
+GUESSES = "does not fit the data: it is little better than guessing"
 _SCALE_SAMPLES = 256
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """x -> factor x + offset, by channel."""
-
-    name: str
-    factor: tuple[float, ...] = (1.0,)
-    offset: tuple[float, ...] = (0.0,)
-
-    def __call__(self, x: Array) -> Array:
-        return np.asarray(x * np.array(self.factor, np.float32) + np.array(self.offset, np.float32))
-
-
-AS_GIVEN = Scaling("as given")
+_CLASSES_SPELLED_OUT = 12
 
 
 @dataclass(frozen=True)
 class Fitness:
     accuracy: float
-    scaling: Scaling
-    fault: str | None
-    predictions: list[int] | None
+    scaling: Scaling  # on top of that of the data as it was read
+    misreading: str | None  # why the data is not what the model was trained on
+    guesses: bool
+    predictions: list[int] | None  # on the unlabelled inputs
+    data: Description
+    input_shape: tuple[int, ...]
+    resized: bool
+
+    @property
+    def fault(self) -> str | None:
+        return self.misreading or (GUESSES if self.guesses else None)
 
 
-def assess(network: Network, data: Data, *, raw_pixels: bool) -> Fitness:
-    """Eight-bit pixels have no scale of their own, so each model gets the one that it fits; other data is as given."""
-    sample, probe = data.sample(SAMPLES), data.sample(_SCALE_SAMPLES)
-    scaling, fault = _best_scaling(network, probe), None
-    if scaling != AS_GIVEN and not raw_pixels:
-        fault, scaling = f"wrong scale: it fits the inputs {scaling.name}, not as given", AS_GIVEN
-    fed = conform(network, Data(scaling(sample.x), sample.y))
-    predicted = network.logits(fed.x).argmax(axis=1)
-    accuracy, reordered = (
-        float(np.mean(predicted == fed.y)),
-        _accuracy_in_best_order(predicted, fed.y, network.classes),
+def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
+    """Whole-number pixels have no scale of their own, so each model gets the one that it fits; other data is as given.
+
+    `data` is not yet conformed. With `scale_given`, the user has said how it is scaled, and no other scale is tried.
+    """
+    scaling, misreading = AS_GIVEN, None
+    if not scale_given and not takes_tokens(network) and not data.fields:
+        scale, better = _best_scaling(network, data)
+        if data.encoding.pixel_range:
+            scaling = better
+        elif scale:
+            misreading = f"wrong scale: it fits the inputs {better.name}, not as given. Pass --scale={scale}"
+    fed = conform(network, scaled(data, scaling))
+    sample = fed.sample(SAMPLES)
+    predicted = network.logits(sample.inputs).argmax(axis=1)
+    return Fitness(
+        accuracy=float(np.mean(predicted == sample.y)),
+        scaling=scaling,
+        misreading=misreading or _wrong_order(predicted, sample.y, data.encoding.class_names),
+        guesses=_guesses(predicted, sample.y),
+        predictions=None if fed.held_out is None else network.logits(fed.held_out).argmax(axis=1).tolist(),
+        data=_as_the_model_sees_it(network, data, fed),
+        input_shape=network.input_shape,
+        resized=data.inputs.resized(data.shape) is not None and not set(data.shape[:2]) <= set(fed.stored_shape or ()),
     )
-    guessing = np.bincount(fed.y).max() / len(fed)
-    if not fault and reordered > max(accuracy + 0.05, (1 + guessing) / 2):
-        fault = f"wrong class order: it would reach {reordered:.1%} with the classes numbered otherwise"
-    if not fault and accuracy < guessing + (1 - guessing) / 4:
-        fault = "does not fit the data: it is little better than guessing"
-    extra = None if data.held_out is None else data.unlabelled
-    guesses = (
-        None
-        if extra is None
-        else network.logits(conform_inputs(network, Rows.of(scaling(extra)), data)[:]).argmax(axis=1).tolist()
-    )
-    return Fitness(accuracy, scaling, fault, guesses)
 
 
-def require_alike(train: Array, other: Array, name: str) -> None:
+def scaled(data: Data, scaling: Scaling) -> Data:
+    held_out = None if data.held_out is None else scaling.apply(data.held_out)
+    return replace(data, inputs=scaling.apply(data.inputs), held_out=held_out)
+
+
+def require_alike(train: Data, other: Rows, name: str) -> None:
     """Agreement on inputs of another shape or scale would say nothing about the models."""
-    if other[0].size != train[0].size:
-        raise InputError(f"{name}: has inputs of shape {other.shape[1:]}. Give them as {train.shape[1:]}.")
-    ours, theirs = (as_float(x[:: max(1, len(x) // 1000)]) for x in (train, other))
+    if np.prod(other.shape[1:]) != np.prod(train.shape) and other.resized(train.shape) is None:
+        raise InputError(f"{name}: has inputs of shape {other.shape[1:]}. Give them as {train.shape}.")
+    if train.kind == "tokens":
+        return
+    count = min(1000, max(32, CHUNK_BYTES // (train.inputs.nbytes // len(train))))
+    ours, theirs = (rows[:: max(1, len(rows) // count)] for rows in (train.inputs, other))
     if not (ours.std() / 2.5 <= theirs.std() <= 2.5 * ours.std() and abs(theirs.mean() - ours.mean()) <= ours.std()):
         raise InputError(
             f"{name}: its values are {theirs.mean():.3g} ± {theirs.std():.3g}, and the training set's "
@@ -78,46 +84,90 @@ def require_alike(train: Array, other: Array, name: str) -> None:
         )
 
 
-def _best_scaling(network: Network, data: Data) -> Scaling:
-    """As given, unless another usual scale is clearly better.
+def _as_the_model_sees_it(network: Network, data: Data, fed: Data) -> Description:
+    description = replace(Description.of(data), kind=fed.kind)
+    if fed.kind == "tokens":
+        description = replace(description, scaling="as stored")
+    if renumbers(network, data):
+        labels = a_few(map(str, data.encoding.label_values))
+        description = replace(description, numbering=f"0, 1... for the labels {labels}")
+    return description
 
-    Accuracy alone cannot tell: a ReLU network fed 255 times its scale keeps its predictions. Its logits grow
-    absurdly, which a little label smoothing turns into a large loss.
-    """
 
-    def quality(scaling: Scaling) -> tuple[float, float]:
-        logits = network.map(Forward.__call__, conform_inputs(network, Rows.of(scaling(data.x)), data)).astype(
-            np.float64
-        )
+@dataclass(frozen=True)
+class _Quality:
+    loss: float
+    accuracy: float
+
+    @classmethod
+    def of(cls, network: Network, data: Data) -> "_Quality":
+        """The cross-entropy, with a little label smoothing.
+
+        Accuracy alone cannot tell scales apart: a ReLU network fed 255 times its scale keeps its predictions. Its
+        logits grow absurdly, which the smoothing turns into a large loss.
+        """
+        logits = network.map(Forward.__call__, data.inputs).astype(np.float64)
         logits = np.nan_to_num(logits - logits.max(axis=1, keepdims=True), nan=-1e30, neginf=-1e30)
-        logs = logits - np.log(np.maximum(np.exp(logits).sum(axis=1, keepdims=True), 1))
-        loss = -np.mean(logs[np.arange(len(data)), data.y]) - 0.002 * logs.mean()
-        return float(loss), float(np.mean(logits.argmax(axis=1) == data.y))
+        log_probabilities = logits - np.log(np.maximum(np.exp(logits).sum(axis=1, keepdims=True), 1))
+        loss = -np.mean(log_probabilities[np.arange(len(data)), data.y]) - 0.002 * log_probabilities.mean()
+        return cls(float(loss), float(np.mean(logits.argmax(axis=1) == data.y)))
 
-    loss, accuracy = quality(AS_GIVEN)
-    if loss < 0.15 and accuracy > 0.98:
-        return AS_GIVEN
-    qualities = {scaling: quality(scaling) for scaling in _usual_scalings(data.x)}
-    best = min(qualities, key=qualities.__getitem__)
-    best_loss, best_accuracy = qualities[best]
-    clearly = best_accuracy > accuracy + 0.03 or (loss > 1 and best_loss < loss / 2 and best_accuracy > accuracy - 0.02)
-    return best if clearly and best_loss < 0.8 * loss and best_accuracy > 0.4 else AS_GIVEN
+    def clearly_beats(self, other: "_Quality") -> bool:
+        more_accurate = self.accuracy > other.accuracy + 0.03 and self.loss < 0.8 * other.loss
+        less_absurd = other.loss > 1 and self.loss < other.loss / 2 and self.accuracy > other.accuracy - 0.02
+        return more_accurate or less_absurd
 
 
-def _usual_scalings(x: Array) -> list[Scaling]:
-    low, high = (0.0, 255.0 if x.max() > 2 else 1.0) if x.min() >= 0 else (float(x.min()), float(x.max()))
-    span = max(high - low, 1e-6)
-    scalings = [
-        Scaling(f"scaled to [{a}, {b}]", ((b - a) / span,), (a - low * (b - a) / span,))
-        for a, b in ((0, 1), (0, 255), (-1, 1))
-    ]
-    axes = None if x.ndim == 3 else tuple(range(x.ndim - 1))
-    mean, spread = np.ravel(x.mean(axes, np.float64)), np.maximum(np.ravel(x.std(axes, np.float64)), 1e-6)
-    return [*scalings, Scaling("standardized", tuple(1 / spread), tuple(-mean / spread))]
+def _best_scaling(network: Network, data: Data) -> tuple[str | None, Scaling]:
+    """As given, unless another usual scale is clearly better; and what the user would call that one."""
+    data = replace(data, held_out=None, kind="features" if data.kind == "tokens" else data.kind)
+    probe = data.sample(_SCALE_SAMPLES)
+    as_given = _Quality.of(network, conform(network, probe))
+    if as_given.loss < 0.15 and as_given.accuracy > 0.98:
+        return None, AS_GIVEN
+    scalings, qualities = usual_scalings(data), {}
+    for scale, scaling in scalings.items():
+        try:
+            qualities[scale] = _Quality.of(network, conform(network, scaled(probe, scaling)))
+        except InputError:  # a scale for colour, and a model for grey
+            continue
+    scale = min(qualities, key=lambda name: qualities[name].loss)
+    guessing = np.unique(probe.y, return_counts=True)[1].max() / len(probe)
+    best = qualities[scale]
+    is_better = best.clearly_beats(as_given) and best.accuracy > min(guessing + 0.3, guessing + (1 - guessing) / 5)
+    return (scale, scalings[scale]) if is_better else (None, AS_GIVEN)
 
 
-def _accuracy_in_best_order(predicted: Array, labels: Array, classes: int) -> float:
+def _kappa(predicted: Array, labels: Array) -> float:
+    """Cohen's (accuracy - chance) / (1 - chance), where chance is the accuracy of the same predictions, shuffled.
+
+    It is 0 for any model that ignores its input, however unevenly the classes are filled.
+    """
+    classes = max(predicted.max(), labels.max()) + 1
+    chance = np.bincount(predicted, minlength=classes) @ np.bincount(labels, minlength=classes) / len(labels) ** 2
+    return float((np.mean(predicted == labels) - chance) / (1 - chance)) if chance < 1 else 1.0
+
+
+def _guesses(predicted: Array, labels: Array) -> bool:
+    """With many classes, a low accuracy can still be many times that of a guess."""
+    commonest_share = np.bincount(labels).max() / len(labels)
+    return bool(_kappa(predicted, labels) < 0.2 and np.mean(predicted == labels) < 3 * commonest_share)
+
+
+def _wrong_order(predicted: Array, labels: Array, names: tuple[str, ...]) -> str | None:
+    """The fault, if the model would be good, and clearly better, with its outputs matched to other classes."""
     from scipy.optimize import linear_sum_assignment
 
-    confusion = np.bincount(predicted * classes + labels, minlength=classes**2).reshape(classes, classes)
-    return float(confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(labels))
+    classes, indices = np.unique([predicted, labels], return_inverse=True)
+    predicted, labels = indices.reshape(2, -1)
+    count = len(classes)
+    confusion = np.bincount(predicted * count + labels, minlength=count**2).reshape(count, count)
+    class_of_output = linear_sum_assignment(confusion, maximize=True)[1]
+    accuracy, reordered = np.mean(predicted == labels), np.mean(class_of_output[predicted] == labels)
+    luck = count / len(labels)  # the best matching can make about one example of each class right
+    if reordered <= accuracy + max(0.05, luck) or _kappa(class_of_output[predicted], labels) < 0.45:
+        return None
+    fault = f"wrong class order: it would reach {reordered:.1%} with the classes numbered otherwise"
+    if len(names) == count == classes[-1] + 1 and count <= _CLASSES_SPELLED_OUT:
+        return f"{fault}. Pass --classes {','.join(names[index] for index in class_of_output)!r}"
+    return fault

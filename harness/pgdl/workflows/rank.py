@@ -1,49 +1,66 @@
 """`pgdl.rank`: models in order of predicted generalization, with no test labels."""
 
 import functools
-import itertools
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
 import pandas as pd
 
-from pgdl.data.sources import Source, as_float, find_source, is_raw_pixels
+from pgdl.data.options import DataOptions, Reading
+from pgdl.data.scaling import AS_GIVEN, Scaling
+from pgdl.data.sources import DataLike, Source, find_source
 from pgdl.errors import InputError
+from pgdl.formats.documents import a_few
 from pgdl.importers.files import find_models
-from pgdl.progress import note
 from pgdl.report import files
-from pgdl.running.entries import Specs
+from pgdl.running.entries import Entry, Specs
 from pgdl.running.options import Options, Running
 from pgdl.running.plan import ModelGroup
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
-from pgdl.scoring.ranking import AGREEMENT, disagreement, order_models, ranking_quality
+from pgdl.scoring.ranking import ranking_quality
 from pgdl.tasks.reference import load_reference
 from pgdl.tasks.task import reference_file
-from pgdl.workflows.fitness import AS_GIVEN, Fitness, Scaling, assess, require_alike
+from pgdl.workflows.fitness import Fitness, assess, require_alike
 from pgdl.workflows.judging import provenance
+from pgdl.workflows.ranking_rows import Evidence, make_ranking
 
 DEFAULT_MEASURE = "synthetic-holdout:predict=error"
-UNDERFIT = 0.05  # this far below the best training accuracy, a small gap says nothing good of a model
+TOKEN_MEASURE = "inverse-margin"  # the default blends inputs, and a blend of token ids means nothing
+TRAINING_ERROR = "training error"
+
+
+class _Keywords(Reading, Running, total=False):
+    pass
+
+
+@dataclass(frozen=True)
+class _Measured:
+    runs: list[list[Result]]  # one for each seed
+    measures: list[str]
+    error_estimates: list[str]
 
 
 def rank(
     models: str | Path | Iterable[str | Path],
-    train: str | Path | None = None,
-    measures: Specs = DEFAULT_MEASURE,
+    train: DataLike = None,
+    measures: Specs | None = None,
     *,
-    unlabelled: str | Path | None = None,
+    unlabelled: DataLike = None,
     repeats: int = 3,
     out: str | Path | None = None,
-    **running: Unpack[Running],
+    **keywords: Unpack[_Keywords],
 ) -> pd.DataFrame:
     """Order models, best first. Those that do not fit the data come after the others, and those that fail last.
 
-    Values are those of the given seed; `repeats` seeds in all show which neighbours are tied.
+    `train` and `unlabelled` are whatever `load_data` takes, and its keywords apply to both. The default measure is
+    `synthetic-holdout:predict=error`. Values are those of the given seed; `repeats` seeds in all show which
+    neighbours are tied.
     """
+    running: Any = {key: value for key, value in keywords.items() if key not in Reading.__annotations__}
+    reading: Any = {key: value for key, value in keywords.items() if key not in running}
     options, folder = Options(**running), files.reserve_report(out, "ranking")
     paths = find_models([models] if isinstance(models, str | Path) else list(models))
     homes = {path.absolute().parent for path in paths.values()}
@@ -53,95 +70,79 @@ def rank(
     if repeats < 1:
         raise InputError(f"repeats is {repeats}. Give 1 or more.")
     reference = load_reference(home) if home and reference_file(home) else None
-    source = _read_once(find_source(train or home or ""))
-    extra = None if unlabelled is None else _read_once(find_source(unlabelled, "test"))
+    source = find_source(home if train is None else train, "train", DataOptions.of(reading))
+    extra = None if unlabelled is None else find_source(unlabelled, "test", like=source)
+    seeds = [(options.seed + repeat) % 2**31 for repeat in range(repeats)]
+
     with Runner(options) as runner:
-        entries = runner.entries(measures or DEFAULT_MEASURE)
+        chosen = runner.entries(measures) if measures else None
         if extra:
-            require_alike(source.inputs(), extra.inputs(), extra.name)
+            require_alike(source.open(), extra.load_inputs(), extra.name)
         everyone = _group(paths, source, extra, AS_GIVEN)
-        assessed = runner.apply(assess, everyone, "Checking models", raw_pixels=is_raw_pixels(source.inputs()))
+        assessed = runner.apply(assess, everyone, "Checking models", scale_given=source.options.scale is not None)
         fitness = {model: found.value for model, found in assessed.items() if found.value}
-        failures = {model: found.reason for model, found in assessed.items() if found.reason}
         groups = [
-            _group(
-                {model: paths[model] for model in fitness if fitness[model].scaling == scaling}, source, extra, scaling
-            )
-            for scaling in dict.fromkeys(found.scaling for found in fitness.values())
+            _group({model: paths[model] for model in fitness if fitness[model].scaling == one}, source, extra, one)
+            for one in dict.fromkeys(found.scaling for found in fitness.values())
         ]
-        runs = [runner.run(groups, entries, (options.seed + repeat) % 2**31) for repeat in range(repeats)]
-    rows, attributes = _ranking(paths, fitness, failures, runs, [entry.label for entry in entries])
-    quality = ranking_quality(rows, reference) if reference else None
-    named = [replace(result, task="training data") for result in runs[0]]
-    frame = files.frame_of(rows, **attributes, quality=quality, **provenance(options, named))
+        measured = _measure(runner, groups, chosen, seeds) if chosen else _by_default(runner, groups, fitness, seeds)
+
+    unusable = {model: str(found.reason) for model, found in assessed.items() if model not in fitness}
+    evidence = Evidence(paths, fitness, unusable, measured.runs, measured.measures, measured.error_estimates)
+    description = next((found.data for found in fitness.values()), None)
+    ranking = make_ranking(evidence, description.scaling if description and source.options.scale else None)
+    quality = reference and ranking_quality([row.model for row in ranking.rows if row.rank], reference)
+    frame = files.frame_of(
+        ranking.rows,
+        measures=ranking.measures,
+        taus_between_measures=ranking.taus,
+        quality=quality,
+        data=description,
+        notes=_notes(fitness, None if chosen else measured.measures[0]),
+        **provenance(options, [replace(result, task="training data") for result in measured.runs[0]]),
+    )
     if folder:
-        truth = quality and quality["test_accuracy"]
-        charts = {"ranking": rows, "measures": attributes["measures"], "test_accuracy": truth}
+        truth = quality and quality.test_accuracy
+        charts = {"ranking": files.plain_data(ranking.rows), "measures": ranking.measures, "test_accuracy": truth}
         files.write_report(folder, "ranking", frame, charts)
     return frame
 
 
-def _read_once(source: Source) -> Source:
-    return replace(source, reader=functools.cache(source.reader))
-
-
-def _scaled(source: Source, scaling: Scaling) -> Source:
-    def read() -> Any:
-        return scaling(as_float(source.inputs())), source.reader()[1]
-
-    return source if scaling == AS_GIVEN else replace(source, reader=read, variant=f"{source.variant} {scaling}")
-
-
 def _group(models: dict[str, Path], train: Source, extra: Source | None, scaling: Scaling) -> ModelGroup:
-    unlabelled = functools.partial(_scaled, extra, scaling) if extra else None
-    return ModelGroup(str(scaling), models, _scaled(train, scaling), unlabelled)
+    unlabelled = functools.partial(extra.scaled, scaling) if extra else None
+    return ModelGroup(str(scaling), models, train.scaled(scaling), unlabelled)
 
 
-def _ranking(
-    paths: dict[str, Path],
-    fitness: dict[str, Fitness],
-    failures: dict[str, str],
-    runs: list[list[Result]],
-    labels: list[str],
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    best = max((found.accuracy for found in fitness.values() if not found.fault), default=0)
-    faults = {model: found.fault for model, found in fitness.items() if found.fault}
-    for model, found in fitness.items():
-        if found.accuracy < best - UNDERFIT:
-            faults.setdefault(
-                model, f"did not fit its training data: {found.accuracy:.1%}, where others reach {best:.1%}"
-            )
-    if usable := [label for label in labels if any(r.measure == label and r.value is not None for r in runs[0])]:
-        for label in (label for label in labels if label not in usable):
-            reason = next(result.reason for result in runs[0] if result.measure == label)
-            note(f"{label} has no value on any model, and is left out: {reason}")
-        labels, runs = usable, [[result for result in run if result.measure in usable] for run in runs]
-    for result in runs[0]:
-        if result.value is None:
-            failures.setdefault(result.model, f"{result.measure}: {result.reason}")
-    measured = [model for model in fitness if model not in failures]
-    values = [pd.DataFrame(np.nan, measured, labels) for _ in runs]
-    for table, result in ((table, result) for table, run in zip(values, runs, strict=True) for result in run):
-        if result.model in measured and result.value is not None:
-            table.loc[result.model, result.measure] = result.value
-    guesses = {model: np.array(labelled) for model in measured if (labelled := fitness[model].predictions) is not None}
-    if guesses and (apart := disagreement(guesses, [model for model in guesses if model not in faults])):
-        values = [table.assign(**{AGREEMENT: pd.Series(apart)}) for table in values]
-    ordered, taus = order_models(values, faults)
-    rows: list[dict[str, Any]] = []
-    for model, placing in itertools.chain(ordered.items(), ((model, None) for model in paths if model in failures)):
-        found_fit = fitness.get(model)
-        reasons = [reason for reason in (faults.get(model), failures.get(model)) if reason]
-        rows.append(
-            {"rank": None, "model": model, "value": None, "tied_with": [], "values": {}, "ranks": {}}
-            | (placing or {})
-            | {
-                "train_accuracy": found_fit and found_fit.accuracy,
-                "inputs": found_fit and found_fit.scaling.name,
-                "status": "failed" if model in failures else "unfit" if model in faults else "ok",
-                "reason": "; ".join(reasons) or None,
-                "outside_rule": AGREEMENT in values[0] or any(result.outside_rule for result in runs[0]),
-                "path": str(paths[model]),
-            }
+def _measure(runner: Runner, groups: Sequence[ModelGroup], entries: Sequence[Entry], seeds: Sequence[int]) -> _Measured:
+    runs = [runner.run(groups, entries, seed) for seed in seeds]
+    return _Measured(runs, [entry.label for entry in entries], [e.label for e in entries if e.predicts_error])
+
+
+def _by_default(
+    runner: Runner, groups: Sequence[ModelGroup], fitness: Mapping[str, Fitness], seeds: Sequence[int]
+) -> _Measured:
+    """The default measure; or for models of tokens, one that they all support."""
+    if not any(found.data.kind == "tokens" for found in fitness.values()):
+        return _measure(runner, groups, runner.entries(DEFAULT_MEASURE), seeds)
+    measured = _measure(runner, groups, runner.entries(TOKEN_MEASURE), seeds)
+    if not any(result.status == "unsupported" for result in measured.runs[0]):
+        return measured
+    errors = [Result(TRAINING_ERROR, "", model, "ok", 1 - found.accuracy) for model, found in fitness.items()]
+    return _Measured([errors], [TRAINING_ERROR], [TRAINING_ERROR])
+
+
+def _notes(fitness: Mapping[str, Fitness], default: str | None) -> list[str]:
+    """What was decided for the user, beyond what the description of the data says."""
+    notes = []
+    if default not in (None, DEFAULT_MEASURE):
+        notes.append(
+            f"The values are no estimate of the test error: {DEFAULT_MEASURE} blends inputs, which has no meaning "
+            f"for token ids, so {default} stands in for it."
         )
-    return rows, {"measures": list(values[0].columns), "taus_between_measures": taus}
+    if sizes := sorted({found.input_shape for found in fitness.values() if found.resized}):
+        listed = a_few("x".join(map(str, shape)) for shape in sizes)
+        notes.append(f"Images were resized to each model's input ({listed}), as Keras's loader resizes them.")
+    usual = next((found.data.numbering for found in fitness.values()), None)
+    if others := {model: found.data.numbering for model, found in fitness.items() if found.data.numbering != usual}:
+        notes.append(f"Classes for {a_few(others)}: {next(iter(others.values()))}.")
+    return notes

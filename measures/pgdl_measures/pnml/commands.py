@@ -31,6 +31,7 @@ def _learner_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(f"--{f.name.replace('_', '-')}", default=f.default, show_default=True) for f in fields(Tuning)
     ]
     options += [click.option("--seed", type=click.IntRange(0), default=0, show_default=True), toolkit.format_option]
+    options += [toolkit.data_options]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), run)
 
 
@@ -46,12 +47,20 @@ def pnml() -> None:
 @click.option("--analytic", is_flag=True, help="Use the closed form for the last layer, with no training.")
 @_learner_options
 def predict_command(
-    model: str, train: str, inputs: str, analytic: bool, layers: tuple[int, ...], tuning: Tuning, seed: int, style: str
+    model: str,
+    train: str,
+    inputs: str,
+    analytic: bool,
+    layers: tuple[int, ...],
+    tuning: Tuning,
+    seed: int,
+    style: str,
+    **reading: Any,
 ) -> None:
     """The pNML probabilities and the regret, in nats, of each input. By default the last layer is trained."""
     if analytic and layers not in ((), (1,)):
         raise click.UsageError("--analytic is for the last layer alone. Leave out --layers.")
-    trained = toolkit.open_trained(model, train, seed=seed)
+    trained = toolkit.open_trained(model, train, seed=seed, **reading)
     arguments = trained.network, trained.data, trained.inputs(inputs)
     with toolkit.progress("Fine-tuning", len(arguments[2]) * max(1, len(layers))) as advance:
         prediction = predict_analytic(*arguments) if analytic else predict(*arguments, layers or 1, tuning, advance)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -55,6 +55,7 @@ def run_experiment(
     training_epochs: int = 150,
     seed: int = 0,
     out: str | Path | None = None,
+    **reading: Unpack[toolkit.Reading],
 ) -> "pd.DataFrame":
     """The experiment's table, on `samples` test inputs. With `out`, also its JSON, CSV and figure there.
 
@@ -72,9 +73,9 @@ def run_experiment(
             Path(model).absolute().parent if isinstance(model, str | Path) and Path(model).is_dir() else None
         )
         model, data = model or task.models[max(task.models, key=lambda key: _size(task.models[key]))], task.path
-    test = pgdl.load_data(data, "test", seed=seed)
-    trained = toolkit.open_trained(model or _trained_on(data, training_epochs, seed), data, seed=seed)
-    test = toolkit.conform(trained.network, pgdl.Data(trained.inputs(data), test.y, seed))
+    model = model or _trained_on(pgdl.load_data(data, seed=seed, **reading), training_epochs)
+    trained = toolkit.open_trained(model, data, seed=seed, **reading)
+    test = trained.examples(data)
     if np.array_equal(test.x, trained.data.x):
         raise pgdl.InputError(f"{data}: has no test split. Add x_test and y_test, or keep folders train and test.")
     unusual = None if other is None else _resized(toolkit.read_inputs(other), trained, samples, seed)
@@ -191,8 +192,7 @@ def _size(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.iterdir())
 
 
-def _trained_on(location: str | Path, epochs: int, seed: int) -> pgdl.Network:
-    data = pgdl.load_data(location, seed=seed)
+def _trained_on(data: pgdl.Data, epochs: int) -> pgdl.Network:
     shape = data.x.shape[1:] + (1,) * (data.x.ndim == 3)
     toolkit.start_keras(hurry=False)
     untrained = pgdl.Network(small_network(shape, int(data.y.max()) + 1))

@@ -9,7 +9,6 @@ import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.backends.startup import start_keras
-from pgdl.data.sources import as_float, find_source
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few, read_json
 from pgdl.formats.writing import sole_writer, write_whole, writing_to
@@ -20,7 +19,8 @@ from pgdl.running.process import ProcessLost
 from pgdl.running.scratch import scratch_folder
 from pgdl.running.worker import Worker
 from pgdl.tasks.building.places import Places
-from pgdl.tasks.building.recipe import DataSettings, Recipe, Settings, read_recipe
+from pgdl.tasks.building.preparing import prepare_arrays
+from pgdl.tasks.building.recipe import Recipe, Settings, read_recipe
 
 _LARGEST_LOT = 8
 
@@ -49,39 +49,6 @@ def build_task(
         with writing_to(places.reference):
             _write_reference(places, sorted(plan.grid), models)
     return places.task
-
-
-def prepare_arrays(location: str | Path, settings: DataSettings) -> dict[str, Array]:
-    """Float32 inputs with a channel axis, and labels, for a seeded training subset and the whole test set."""
-    train, test = find_source(location, "train"), find_source(location, "test")
-    (x, y), (x_test, y_test) = train.examples(), test.examples()
-    if x.shape[1:] != x_test.shape[1:] or np.array_equal(x, x_test):
-        raise InputError(
-            f"{location}: needs a separate test set of the same shape. Add x_test and y_test to an .npz, or "
-            "keep folders named train and test."
-        )
-    if (settings.train_size or 0) > len(x):
-        raise InputError(f"{location}: has {len(x)} training examples. Lower train_size from {settings.train_size}.")
-    rng = np.random.default_rng(settings.seed)
-    chosen, shuffled = rng.permutation(len(x))[: settings.train_size], rng.permutation(len(x_test))
-    noisy = rng.random(len(chosen)) < settings.label_noise
-    y = np.where(noisy, rng.integers(0, y.max() + 1, len(chosen)), y[chosen])
-    x, x_test = _images(x[chosen], settings.shrink), _images(x_test[shuffled], settings.shrink)
-    if settings.standardize:
-        axes = tuple(range(x.ndim - 1))
-        mean, spread = x.mean(axes, np.float64), np.maximum(x.std(axes, np.float64), 1e-6)
-        x, x_test = (((part - mean) / spread).astype(np.float32) for part in (x, x_test))
-    return {"x_train": x, "y_train": y.astype(np.int32), "x_test": x_test, "y_test": y_test[shuffled]}
-
-
-def _images(x: Array, shrink: int) -> Array:
-    x = as_float(x[..., None] if x.ndim == 3 else x)
-    if shrink == 1:
-        return x
-    if x.ndim != 4 or x.shape[1] % shrink or x.shape[2] % shrink:
-        raise InputError(f"shrink = {shrink} does not divide inputs of shape {x.shape[1:]}. Change or remove it.")
-    blocks = x.reshape(len(x), x.shape[1] // shrink, shrink, x.shape[2] // shrink, shrink, -1)
-    return np.asarray(blocks.mean(axis=(2, 4)))
 
 
 def _digest(plan: Recipe, models: list[Settings], arrays: dict[str, Array]) -> str:

@@ -44,6 +44,7 @@ class Settings(Section, frozen=True, extra="forbid"):
 
 class DataSettings(Section, frozen=True, extra="forbid"):
     source: str
+    label: str | None = None
     train_size: int | None = Field(default=None, ge=2)
     stored_test_size: int | None = Field(default=None, ge=1)
     shrink: int = Field(default=1, ge=1)
