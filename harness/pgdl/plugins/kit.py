@@ -16,7 +16,7 @@ from pgdl.data.examples import Data
 from pgdl.data.rows import chunk_slices
 from pgdl.errors import InputError
 from pgdl.importers.competition import read_competition_model
-from pgdl.importers.files import ModelFiles
+from pgdl.importers.files import WEIGHTS, ModelFiles
 from pgdl.importers.keras_files.backport import in_keras2
 from pgdl.network.network import Network
 from pgdl.plugins.kit_apis import apis_of_2020
@@ -50,12 +50,11 @@ def _complexity(path: Path, _modified: int, import_file: Callable[[Path, str], M
 
 def _kit_model(net: Network, data: Data) -> tf_keras.Model:
     """A fresh Keras 2 model, with the kit's three additions."""
-    initial_weights = net.origin.initial_weights and net.origin.initial_weights()
-    path = getattr(net.origin, "path", None)
-    files = path and ModelFiles.at(path)
-    if files and files.config:
-        model = read_competition_model(files.config, files.weights, keras2=True)
-    elif not isinstance(model := net.origin.model(), tf_keras.Model):
+    origin = net.origin
+    initial_weights = list(origin.initial_weights()) if origin.initial_weights else None
+    if origin.path and (config := ModelFiles.at(origin.path).config):
+        model = read_competition_model(config, origin.path / WEIGHTS, keras2=True)
+    elif not isinstance(model := origin.model(), tf_keras.Model):
         model, initial_weights = _backported(model, initial_weights, data.inputs[:_CHECKED_EXAMPLES])
     # Keras would track what is assigned in the ordinary way as a part of the model.
     for layer in model.layers:

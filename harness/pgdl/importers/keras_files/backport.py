@@ -28,6 +28,8 @@ _TOLERANCE = 1e-4
 
 def in_keras2(model: keras.Model, examples: Array) -> tf_keras.Model:
     """The same layers and weights. It must give the model's own output on these examples, or it is declined."""
+    if not isinstance(model, keras.Model):
+        raise Unsupported("a competition submission takes only Keras models")
     try:
         with default_settings():
             backport = _Backport()

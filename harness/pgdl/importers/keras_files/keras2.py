@@ -25,7 +25,11 @@ from pgdl.importers.keras_files.vetting import Dialect, Refused
 _OPERATOR_LAYERS = ("TFOpLambda", "SlicingOpLambda")
 _UNLISTED = {*MODEL_CLASSES, *_OPERATOR_LAYERS, "TensorFlowOpLayer", "Policy", "SyncBatchNormalization"}
 _UNLISTED |= {"BatchNormalizationV1", "BatchNormalizationV2", "CuDNNLSTM", "CuDNNGRU", "L1L2"}
-_OF_APPLICATIONS = {kind.__name__: kind for kind in (LayerScale, StochasticDepth, CustomScaleLayer)}
+# tf_keras saves these layers of its own, but does not find them again.
+_OVERLOOKED = {
+    kind.__name__: kind
+    for kind in (LayerScale, StochasticDepth, CustomScaleLayer, tf_keras.layers.SpectralNormalization)
+}
 _ACTIVATIONS = {"elu", "exponential", "gelu", "hard_sigmoid", "linear", "mish", "relu", "selu", "sigmoid", "softmax"}
 _ACTIVATIONS |= {"softplus", "softsign", "swish", "tanh"}
 # A function of tf.nn is saved under its own name, which Keras 2 cannot look up again.
@@ -66,7 +70,7 @@ def default_settings() -> Iterator[None]:
 def build_model(config: dict[str, Any]) -> tf_keras.Model:
     dialect = Keras2()
     vetted = dialect.vetted(config)
-    more_classes = tf_keras.utils.custom_object_scope(_OF_APPLICATIONS | dialect.shared)
+    more_classes = tf_keras.utils.custom_object_scope(_OVERLOOKED | dialect.shared)
     with default_settings(), limited_weights(tf_keras.layers.Layer), more_classes:
         model = tf_keras.layers.deserialize(vetted, use_legacy_format=True)
         if not model.built and (shape := _recorded_input_shape(vetted)):
@@ -128,7 +132,7 @@ class Keras2(Dialect):
         self.shared: dict[str, _SharedLayer] = {}
 
     def class_names(self) -> set[str]:
-        return self._layers | self._training | _UNLISTED | set(_OF_APPLICATIONS)
+        return self._layers | self._training | _UNLISTED | set(_OVERLOOKED)
 
     def training_names(self) -> set[str]:
         return self._training
