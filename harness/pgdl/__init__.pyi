@@ -14,7 +14,7 @@ from .network.forward import Forward as Forward
 from .network.forward import Trace as Trace
 from .network.graph import Site as Site
 from .network.network import Network as Network
-from .network.operators import Layer as Layer
+from .network.layer import Layer as Layer
 from .plugins.catalogue import hookimpl as hookimpl
 from .plugins.measure import Measure as Measure
 from .plugins.measure import measure as measure
