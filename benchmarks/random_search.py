@@ -54,9 +54,8 @@ def uncontrolled(count, searches):
 
 
 if __name__ == "__main__":
-    print(
-        "| Models | The measure is | No bins | Score | Chance | p < 0.05 | Score on 3 levels |\n|--:|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Models | The measure is | No bins | Score | Chance | p < 0.05 | Score on 3 levels |")
+    print("|--:|---|--:|--:|--:|--:|--:|")
     for count in (12, 30, 100, 200):
         plain, on_levels = uncontrolled(count, 50), simulate(count, 50, 0, levels=3)
         for name, scores in simulate(count, 50, 200).items():

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import pgdl
-from helpers import MODELS, ROOT, reference_of, write
+from helpers import MODELS, ROOT, reference_of, run, small_task, write
 
 
 @pytest.fixture
@@ -45,7 +45,8 @@ def test_both_programs_in_the_workers_layout(bundle, task, tmp_path, sound):
         "detailed_results.html",
         "scores.json",
     ]
-    assert '"gaps"' not in (tmp_path / "score/output/detailed_results.html").read_text()
+    page = (tmp_path / "score/output/detailed_results.html").read_text()
+    assert [secret for secret in ('"gaps"', "weight_decay", ">tau<", str(tmp_path)) if secret in page] == []
 
 
 def test_entries_can_see_no_reference_and_no_test_shard(bundle):
@@ -57,3 +58,23 @@ def test_entries_can_see_no_reference_and_no_test_shard(bundle):
         (bundle / name).exists()
         for name in (competition["image"], competition["terms"], competition["pages"][0]["file"])
     )
+
+
+def test_the_bundle_keeps_to_codabenchs_limits(tmp_path):
+    for number in range(4):
+        small_task(tmp_path, MODELS[:2], f"{'a long name ' * 4}{number}{' with a long end' * 2}")
+
+    def exported(*options):
+        result = run("tasks", "export", tmp_path / "input_data", "--out", tmp_path / "bundle.zip", *options)
+        with zipfile.ZipFile(tmp_path / "bundle.zip") as archive:
+            return result, yaml.safe_load(archive.read("competition.yaml")), archive.read("overview.md").decode()
+
+    result, competition, overview = exported()
+    titles = {column["title"] for column in competition["leaderboards"][0]["columns"]}
+    assert (len(titles), max(map(len, titles)), len(competition["title"])) == (5, 36, 256)
+    assert competition["phases"][0]["execution_time_limit"] == 600
+    assert all("600 seconds for 8 models, which is 75 seconds a model" in text for text in (overview, result.stderr))
+    result, competition, overview = exported("--queue", "our-vhost")
+    assert (competition["queue"], competition["phases"][0]["execution_time_limit"]) == ("our-vhost", 3000)
+    assert (result.stderr, "300 seconds on each model" in overview) == ("", True)
+    assert exported("--title", "x" * 257)[0].exit_code == 2

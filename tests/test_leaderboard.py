@@ -2,11 +2,24 @@ import json
 import os
 import shutil
 import socket
+from textwrap import indent
 
 import pytest
+from plotly.offline import get_plotlyjs
 
 import pgdl
-from helpers import MODELS, ROOT, imports_tensorflow, measure_file, reference_of, run, run_json, small_task, write
+from helpers import (
+    MODELS,
+    ROOT,
+    edit_json,
+    imports_tensorflow,
+    measure_file,
+    reference_of,
+    run,
+    run_json,
+    small_task,
+    write,
+)
 from pgdl.formats.locations import BUNDLED
 from pgdl.running import cache, sandbox
 
@@ -171,3 +184,32 @@ def test_time_taken_while_a_model_opens_is_charged(tmp_path, bubblewrap):
     entry = measure_file(tmp_path / "entries/slow.py", "return 1", stall)
     board = pgdl.leaderboard(entry.parent, small_task(tmp_path, MODELS[:2]), jobs=1, time_limit=3)
     assert [failure["status"] for failure in board.failures[0]] == ["timeout"]
+
+
+def test_by_default_no_output_holds_an_answer_or_a_path(task, tmp_path):
+    for key in answers(task):  # gaps with so many digits that no other number in a page can equal one
+        edit_json(reference_of(task), lambda all, key=key: all[key]["metrics"].update(test_acc=1 / (1.37 + int(key))))
+    entries, gaps = tmp_path / "entries", answers(task)
+    write(entries / "oracle.predict", json.dumps(gaps))
+    write(entries / "unknown.predict", json.dumps(gaps | {"99": 1}))
+    write(entries / "damaged.zip", "")
+    told = f"{gaps} {tmp_path}"
+    body = f"print({told!r})\nraise KeyError({told!r})"
+    write(entries / "tells.py", f"import pgdl\n@pgdl.measure\ndef m(net, data, word={told!r}):\n" + indent(body, " "))
+    secrets = [str(tmp_path), "weight_decay", *map(str, gaps.values())]
+
+    def leaked(*options):
+        texts = []
+        for style in ("table", "json", "csv"):
+            arguments = "--task", task, "--trust", "-j1", "--out", tmp_path / "out", "--format", style, *options
+            texts.append(run("leaderboard", entries, *arguments).output)
+            if style == "table":  # the other formats need not run it again
+                texts += [path.read_text(errors="replace") for path in (tmp_path / "out").iterdir()]
+                (entries / "tells.py").rename(tmp_path / "tells.py")
+        (tmp_path / "tells.py").rename(entries / "tells.py")
+        text = "".join(texts).replace(get_plotlyjs(), "")
+        assert "KeyError" in text
+        return [secret for secret in secrets if secret in text]
+
+    assert leaked("--organizer") == secrets
+    assert leaked() == []
