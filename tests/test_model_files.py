@@ -1,9 +1,11 @@
+import gc
 import io
 import json
 import pickle
 import shutil
 import subprocess
 import sys
+import weakref
 import zipfile
 
 import h5py
@@ -12,11 +14,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from tensorflow.core.protobuf import saved_model_pb2
 
 import pgdl
 from helpers import ROOT, write
 from pgdl.importers.competition import read_competition_model, read_sequential
 from pgdl.importers.keras_files.forms import saved_model_files
+from pgdl.importers.keras_files.keras2 import default_settings
 from pgdl.importers.keras_files.reading import read_saved_model
 from pgdl.importers.unreadable import describe_unreadable
 from pgdl.importers.weights import read_weights, write_weights
@@ -210,6 +214,21 @@ def test_only_arithmetic_is_called_between_layers(tmp_path, layer):
         read_saved_model(rewritten(tmp_path / "m.keras", first_dense(**layer)))
 
 
+def test_layers_that_tf_keras_saves_and_cannot_load(tmp_path):
+    with default_settings():
+        model = scrambled(tf_keras.Sequential([tf_keras.Input((4,)), L2.SpectralNormalization(L2.Dense(2))]))
+    model.save(tmp_path / "m.keras")
+    assert_same(tmp_path / "m.keras", model)
+
+
+def test_loading_again_leaves_nothing_behind(tmp_path):
+    for framework in (keras, tf_keras):
+        small(framework).save(tmp_path / "m.keras")
+        weights = [weakref.ref(read_saved_model(tmp_path / "m.keras").weights[0]) for _ in range(3)]
+        gc.collect()
+        assert [weight() for weight in weights] == [None] * 3
+
+
 def test_a_saved_model_folder_is_read_without_its_graphs(tmp_path):
     model = small()
     model.save(tmp_path)
@@ -230,6 +249,45 @@ def test_what_early_releases_wrote(tmp_path):
         config = json.dumps({"class_name": "Sequential", "config": layers})
         file.attrs.update(model_config=np.bytes_(config), keras_version=np.bytes_("2.0.5"))
     assert_same(tmp_path / "m.h5", model)
+
+
+def test_a_saved_model_of_tensorflow_2_4(tmp_path):
+    """It had no keras_metadata.pb: the architecture was in the graph's root."""
+    model = small()
+    model.save(tmp_path)
+    graph = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
+    graph.meta_graphs[0].object_graph_def.nodes[0].user_object.metadata = model.to_json()
+    (tmp_path / "saved_model.pb").write_bytes(graph.SerializeToString())
+    (tmp_path / "keras_metadata.pb").unlink()
+    assert_same(tmp_path, model)
+
+
+def test_a_cudnn_layer_becomes_a_plain_one(tmp_path):
+    """CuDNN stored each gate's kernel transposed, and two biases that are added."""
+    model = scrambled(tf_keras.Sequential([tf_keras.Input((3, 2)), L2.LSTM(2, name="lstm")]))
+    model.save(tmp_path / "m.h5")
+    config = json.loads(model.to_json())
+    config["config"]["layers"][1] = {"class_name": "CuDNNLSTM", "config": {"name": "lstm", "units": 2}}
+    *kernels, bias = model.get_weights()
+    arrays = [*(np.hstack([gate.T for gate in np.hsplit(kernel, 4)]) for kernel in kernels), np.tile(bias / 2, 2)]
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        file.attrs["model_config"], group = json.dumps(config), file["model_weights/lstm"]
+        for name, array in zip(group.attrs["weight_names"], arrays, strict=True):
+            del group[name]
+            group[name] = array
+    assert_same(tmp_path / "m.h5", model)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "message"), [({"backend": "theano"}, "Theano"), ({"keras_version": "1.2"}, "Keras 1")]
+)
+def test_files_too_old_to_read_rightly(tmp_path, attribute, message):
+    tf_keras.Sequential([tf_keras.Input((4, 1)), L2.Conv1D(2, 2)]).save(tmp_path / "m.h5")
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        for group in (file, file["model_weights"]):
+            group.attrs.update(attribute)
+    with pytest.raises(pgdl.InputError, match=f"m.h5: it was .*{message}"):
+        read_saved_model(tmp_path / "m.h5")
 
 
 def zipped(member):

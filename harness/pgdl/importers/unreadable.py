@@ -40,13 +40,15 @@ def describe_unreadable(path: Path) -> str:
         return f"no such file or folder. {_GIVE}"
     if path.is_dir():
         return _describe_folder(path)
-    return _describe_file(path) or f"is not a model in any format that pgdl reads. {_GIVE}"
+    return (path.is_file() and _describe_file(path)) or f"is not a model in any format that pgdl reads. {_GIVE}"
 
 
 def _describe_folder(folder: Path) -> str:
     if len(models := forms_in(folder)) > 1:
         names = (form.files()[-1].relative_to(folder).parts[0] for form in models)
         return f"holds several models ({a_few(names)}). Name one of them."
+    if (folder / "saved_model.pb").is_file():
+        return "is a SavedModel with no Keras architecture, as model.export writes. Save the model as a .keras file."
     for file in children(folder):
         if file.is_file() and (description := _describe_file(file)):
             return f"its {file.name} {description}"

@@ -80,9 +80,8 @@ def architecture_in(path: Path) -> dict[str, Any] | None:
     """The Keras model that a JSON file describes, if it describes one."""
     if path.suffix.lower() != ".json" or not path.is_file() or path.stat().st_size > MAX_BYTES:
         return None
-    text = path.read_bytes()
-    with contextlib.suppress(ValueError, RecursionError):
-        document = json.loads(text)
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        document = json.loads(path.read_bytes())
         if isinstance(document, str):  # json.dump(model.to_json(), file)
             document = json.loads(document)
         if isinstance(document, dict) and "class_name" in document and "config" in document:
@@ -116,7 +115,7 @@ def _form_of_file(path: Path) -> Form | None:
         weights = _partner(path, stores)
         return _form_of_file(weights) if weights else None
     if holds_weights_only(path):
-        architecture = _partner(path, [file for file in children(path.parent) if architecture_in(file)])
+        architecture = _partner(path, [file for file in path.parent.glob("*.json") if architecture_in(file)])
         return Pair(architecture, path) if architecture else None
     whole = path.suffix.lower() in _SUFFIXES or _is_hdf5(path) or _is_archive(path)
     return SingleFile(path) if whole else None
@@ -135,7 +134,9 @@ def _subject(path: Path) -> list[str]:
 
 
 def _is_hdf5(path: Path) -> bool:
-    return bool(h5py.is_hdf5(path))
+    with contextlib.suppress(OSError):
+        return bool(h5py.is_hdf5(path))
+    return False
 
 
 def _is_archive(path: Path) -> bool:

@@ -84,8 +84,7 @@ def _match_attributes(layer: Any, group: dict[str, Any], stored: dict[int, Any],
     Which attribute a layer is filed under changed from release to release, so the file's names lead the way.
     """
     visited.add(id(layer))
-    inner = {id(variable) for part in layer.submodules for variable in getattr(part, "weights", ())}
-    own = [variable for variable in layer.weights if id(variable) not in inner]
+    own = layer._trainable_weights + layer._non_trainable_weights  # no public list leaves out those of inner layers
     arrays = group.get("vars", {})
     if len(arrays) == len(own):
         stored.update({id(variable): arrays[str(number)] for number, variable in enumerate(own)})
