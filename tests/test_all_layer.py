@@ -9,7 +9,7 @@ import pgdl
 from helpers import randomized
 from pgdl import ops
 from pgdl_measures.all_layer import all_layer_margin, all_layer_margins
-from pgdl_measures.perturbations import perturbed_logits, search
+from pgdl_measures.perturbations import Effort, perturbed_logits, search
 
 # model_12 has many dead units, and is the furthest from linear.
 bundled_models = pytest.mark.parametrize("model", ["model_12", "model_47"])
@@ -36,7 +36,7 @@ def test_a_linear_model(classes, steps):
 
 
 def searched_and_applied(f, x, y, *options):
-    deltas, claimed, _ = search(f, x, y, *options)
+    deltas, claimed, _ = search(f, x, y, Effort(*options))
     return perturbed_logits(f, x, deltas), claimed, length(deltas)
 
 

@@ -13,8 +13,8 @@ from .importers.loading import load_network as load_network
 from .network.forward import Forward as Forward
 from .network.forward import Trace as Trace
 from .network.graph import Site as Site
-from .network.network import Network as Network
 from .network.layer import Layer as Layer
+from .network.network import Network as Network
 from .plugins.catalogue import hookimpl as hookimpl
 from .plugins.measure import Measure as Measure
 from .plugins.measure import measure as measure

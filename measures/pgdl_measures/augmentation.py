@@ -4,21 +4,20 @@ import numpy as np
 
 import pgdl
 from pgdl import Array, Samples, Tensor, ops
+from pgdl_measures.sampling import draw
 
 
-@pgdl.measure
-def augmentation_sensitivity(net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1500) -> float:
+@pgdl.measure(needs="images")
+def augmentation_sensitivity(net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None) -> float:
     """Mean over examples of the summed change in top probability under seven transforms (second place).
 
     A transform that changes the prediction adds its penalty instead: flip 6, saturation 1, crop 2, Sobel 3,
-    brightness 1, flip and saturation 12, erased rectangle 2.
+    brightness 1, flip and saturation 12, erased rectangle 2. `samples` defaults to 1,500.
     """
-    if len(net.input_shape) != 3 or net.input_shape[2] not in (1, 3) or min(net.input_shape[:2]) < 2:
-        raise pgdl.Unsupported(f"its transforms need grey or colour images, and inputs have shape {net.input_shape}")
-    sample, rng = data.sample(samples), data.rng("augmentation")
+    sample, rng = draw(net, data, samples, 1500), data.rng("augmentation")
     factors, holes = rng.uniform(0.6, 1.6, (len(sample), 2)), _holes(rng, len(sample), *net.input_shape[:2])
-    clean = net.logits(sample.x)
-    logits = net.map(_transformed_logits, sample.x, factors, *holes)
+    clean = net.logits(sample.inputs)
+    logits = net.map(_transformed_logits, sample.inputs, factors, *holes)
     if net.input_shape[2] == 1:  # saturation leaves a grey image as it is
         logits = np.concatenate([logits, clean[:, None], logits[:, :1]], axis=1)
     penalties = np.array([6, 2, 3, 1, 2, 1, 12])

@@ -8,6 +8,7 @@ import numpy as np
 import pgdl
 from pgdl import Array, Samples, Tensor, ops
 from pgdl_measures.parameters import Count, Fraction
+from pgdl_measures.sampling import affordable, draw
 
 MAGNITUDE_FLOOR = 1e-3
 _BISECTIONS = 4
@@ -16,39 +17,50 @@ _EXAMPLES_AT_ONCE = 16
 _WINDOWS = 2**20
 
 
-@pgdl.measure
+@pgdl.measure(needs="layers")
 def pac_bayes_flatness(
-    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1536, draws: Count = 192, drop: Fraction = 0.1
+    net: pgdl.Network,
+    data: pgdl.Data,
+    *,
+    samples: Samples | None = None,
+    draws: Count | None = None,
+    drop: Fraction = 0.1,
 ) -> float:
     """1 / sigma^2, where Gaussian noise of deviation sigma on every weight costs `drop` of the training accuracy.
 
-    Each of the `draws` of noise is tried on its own share of the samples.
+    Each of the `draws` of noise (192) is tried on its own share of the `samples` (1,536).
     """
-    cost = _cost_of_noise(net, data.sample(samples), draws, relative=False)
+    cost = _cost_of_noise(net, draw(net, data, samples, 1536), draws, relative=False)
     return _radius(cost, drop, start=0.3 * _typical_weight(net)) ** -2
 
 
-@pgdl.measure
+@pgdl.measure(needs="layers")
 def pac_bayes_magnitude_flatness(
-    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 1536, draws: Count = 192, drop: Fraction = 0.1
+    net: pgdl.Network,
+    data: pgdl.Data,
+    *,
+    samples: Samples | None = None,
+    draws: Count | None = None,
+    drop: Fraction = 0.1,
 ) -> float:
     """As pac-bayes-flatness, with a deviation of sqrt(sigma^2 w^2 + 0.001^2) on each weight w."""
-    return _radius(_cost_of_noise(net, data.sample(samples), draws, relative=True), drop, start=0.25) ** -2
+    return _radius(_cost_of_noise(net, draw(net, data, samples, 1536), draws, relative=True), drop, start=0.25) ** -2
 
 
-@pgdl.measure
+@pgdl.measure(needs="layers")
 def sharpness(
-    net: pgdl.Network, data: pgdl.Data, *, samples: Samples = 128, steps: Count = 2, drop: Fraction = 0.1
+    net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None, steps: Count = 2, drop: Fraction = 0.1
 ) -> float:
     """1 / alpha^2, where the worst change of at most alpha in each weight costs `drop` of the training accuracy.
 
-    The worst change is sought by `steps` of projected ascent on the sign of the loss's gradient.
+    The worst change is sought by `steps` of projected ascent on the sign of the loss's gradient. `samples`
+    defaults to 128.
     """
-    sample, weights = data.sample(samples), _weights(net)
+    sample, weights = data.sample(samples or affordable(net, 128, least=16)), _weights(net)
     accuracy = float(np.mean(net.margins(sample) > 0))
 
     def uphill(moved: pgdl.Network) -> list[Array]:
-        return [np.sign(part) for part in moved.total(_loss_gradient, sample.x, sample.y, passes=3)]
+        return [np.sign(part) for part in moved.total(_loss_gradient, sample.inputs, sample.y, passes=3)]
 
     first = uphill(net)
 
@@ -64,18 +76,23 @@ def sharpness(
     return _radius(cost, drop, start=0.01 * _typical_weight(net)) ** -2
 
 
-def _cost_of_noise(net: pgdl.Network, data: pgdl.Data, draws: int, *, relative: bool) -> Callable[[float], float]:
+def _cost_of_noise(
+    net: pgdl.Network, data: pgdl.Data, draws: int | None, *, relative: bool
+) -> Callable[[float], float]:
     """The same draws serve every sigma, so that the cost is a smooth function to search.
 
     A draw is a window on one long row of noise: drawing afresh for every weight would take longer than the passes.
     """
+    draws = draws or affordable(net, 192, least=8)
     rng, shares = data.rng("weights"), max(min(draws, len(data)), math.ceil(len(data) / _EXAMPLES_AT_ONCE))
     starts = np.resize(rng.integers(_WINDOWS, size=draws), shares)
     # A share in each row, filled up with repeats that do not count.
     places = np.arange(shares * math.ceil(len(data) / shares)).reshape(-1, shares).T
     members, counted = rng.permutation(len(data))[places % len(data)], places < len(data)
     noise = rng.standard_normal(sum(w.size for w in _weights(net)) + _WINDOWS, np.float32)
-    accuracy, x = float(np.mean(net.margins(data) > 0)), data.x[members]
+    accuracy = float(np.mean(net.margins(data) > 0))
+    x = pgdl.Rows.computed(shares, (members.shape[1], *data.shape), lambda rows: data.inputs[members[rows]])
+    x = x[:] if x.nbytes < 2**27 else x  # every sigma reads it again
 
     def cost(sigma: float) -> float:
         logits = net.map(_noisy_logits, x, starts, shared=(noise, sigma), relative=relative)

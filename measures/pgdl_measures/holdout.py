@@ -6,10 +6,11 @@ import numpy as np
 
 import pgdl
 from pgdl import Samples
-from pgdl_measures.stand_ins import affordable, stand_ins
+from pgdl_measures.sampling import affordable
+from pgdl_measures.stand_ins import originals, stand_ins, usual_count
 
 
-@pgdl.measure
+@pgdl.measure(needs="continuous-inputs", predicts_error={"predict": "error"})
 def synthetic_holdout(
     net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None, predict: Literal["gap", "error"] = "gap"
 ) -> float:
@@ -19,6 +20,11 @@ def synthetic_holdout(
     inputs are blended with one. `predict=error` gives the error on the stand-ins. `samples` defaults to 6,000, or
     fewer for very large inputs.
     """
-    sample = data.sample(samples or affordable(data))
-    error = np.mean(net.margins(stand_ins(sample, affordable(data))) <= 0)
-    return float(error - (np.mean(net.margins(sample.sample(2000)) <= 0) if predict == "gap" else 0))
+    sample = originals(data, samples)
+    altered = stand_ins(sample, usual_count(data))
+    if samples is None:
+        altered = altered.sample(affordable(net, len(altered), least=500))
+    error = np.mean(net.margins(altered) <= 0)
+    if predict == "error":
+        return float(error)
+    return float(error - np.mean(net.margins(sample.sample(affordable(net, 2000, least=500))) <= 0))

@@ -1,9 +1,12 @@
 """The search for the smallest perturbation of all layers that changes a prediction.
 
 Layer j's output gains delta_j times the length of its input, and the perturbation's length is sqrt(sum |delta_j|^2).
+The *gap* is the label's logit less its rival's, and a *slope* is the gap's gradient by the deltas. Deltas and slopes
+are lists with a tensor for each layer, in the shape of its output; all else has one number for each example.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,138 +16,215 @@ from pgdl import Tensor, ops
 RIVALS = 3
 _PAST_THE_BOUNDARY = 1.001
 _NEAR = 0.02  # of the first gap: further from the boundary than this, an ascent walks on and does not slide
+Layers = list[Tensor]
 
 
-def perturbed_logits(f: pgdl.Forward, x: Tensor, deltas: list[Tensor], multiple: Tensor = 1.0) -> Tensor:
+class Effort(NamedTuple):
+    """In a program these are tensors, so that one trace serves every search."""
+
+    steps: Tensor  # some walk to the boundary, and the rest slide along it
+    probes: Tensor  # which then look for the crossing
+    ascent: Tensor  # whether the walk follows the loss's gradient, or heads for the rival that is nearest at first
+
+
+class Found(NamedTuple):
+    deltas: Layers
+    length: Tensor  # infinite where the prediction never changed
+    doubt: Tensor  # from 0 to 1: how far the network was from linear on the way
+
+
+class _Rival(NamedTuple):
+    """The class whose boundary is nearest, to first order."""
+
+    one_hot: Tensor
+    slope: Layers
+    distance: Tensor
+    next_distance: Tensor  # of the second nearest
+
+
+class _Position(NamedTuple):
+    deltas: Layers
+    length: Tensor
+    gap: Tensor
+    slope: Layers
+    steepness: Tensor  # the slope's length
+    along: Tensor  # the inner product of the slope and the deltas
+
+
+class _Ray(NamedTuple):
+    """The direction that has promised the shortest way to the boundary so far."""
+
+    deltas: Layers
+    reach: Tensor  # the multiple of the deltas that would close the gap, were it linear along them
+    promise: Tensor  # the length of that multiple, with a penalty if the deltas fell short
+
+
+class _Plan(NamedTuple):
+    """For one step."""
+
+    gap_left: Tensor  # the share of the first gap to leave
+    shrink: Tensor  # the share of the deltas to give up
+    stride: Tensor  # the longest move, as a share of twice the length
+
+
+class _Bracket(NamedTuple):
+    """Multiples of the deltas: the next to try, and the closest seen on either side of the boundary."""
+
+    trial: Tensor
+    near: Tensor
+    near_margin: Tensor
+    far: Tensor  # infinite until one has crossed
+    far_margin: Tensor
+
+
+def perturbed_logits(f: pgdl.Forward, x: Tensor, deltas: Layers, multiple: Tensor = 1.0) -> Tensor:
     at = {z: (a, delta) for (a, z), delta in zip(f.layers, deltas, strict=True)}
 
     def perturb(site: pgdl.Site, value: Tensor, trace: pgdl.Trace) -> Tensor:
         if site not in at:
             return value
         a, delta = at[site]
-        return value + ops.row_scale(delta, multiple * ops.sqrt(ops.row_squares(trace[a]) + 1e-30))
+        # An embedding's input stands for a one-hot row for each id.
+        squares = ops.full_like(ops.row_squares(value), a.size) if a.discrete else ops.row_squares(trace[a])
+        return value + ops.row_scale(delta, multiple * ops.sqrt(squares + 1e-30))
 
     return f(x, perturb)
 
 
-def search(
-    f: pgdl.Forward, x: Tensor, y: Tensor, steps: Tensor, probes: Tensor, ascent: Tensor
-) -> tuple[list[Tensor], Tensor, Tensor]:
-    """Each layer's delta, their length, and a doubt from 0 to 1: how far the network was from linear on the way.
+def search(f: pgdl.Forward, x: Tensor, y: Tensor, effort: Effort) -> Found:
+    """For examples that are classified correctly."""
 
-    Of the `steps`, some walk to the boundary and the rest slide along it; `probes` then look for the crossing. The
-    walk heads for the rival class that is nearest to first order, or with `ascent` follows the gradient of the loss.
-    The length is infinite where the prediction never changed. The options are tensors, so that one trace serves all.
-    """
-
-    def linearized(deltas: list[Tensor]) -> tuple[Tensor, Any]:
+    def linearized(deltas: Layers) -> tuple[Tensor, Callable[[Tensor], Layers]]:
         return ops.vjp(lambda moved: (perturbed_logits(f, x, moved), ()), deltas)[:2]
 
     zeros = [ops.zeros((ops.shape(x)[0], *z.shape)) for _, z in f.layers]
     clean, pullback = linearized(zeros)
-    own, rivals = ops.one_hot(y, clean.shape[1]), ops.where(ascent > 0, 1, min(RIVALS, clean.shape[1] - 1))
-    (*slope, rival), nearest, runner_up = _nearest_rival(clean, own, pullback, zeros, rivals)
-    excluded, first_gap = ops.where(ascent > 0, own, 1 - rival), ops.row_dot(own - rival, clean)
+    own, ascent = ops.one_hot(y, clean.shape[1]), effort.ascent > 0
+    rival = _nearest_rival(clean, own, pullback, zeros, ops.where(ascent, 1, min(RIVALS, clean.shape[1] - 1)))
+    no_rivals = ops.where(ascent, own, 1 - rival.one_hot)
+    first_gap = ops.row_dot(own - rival.one_hot, clean)
 
-    def step(number: Tensor, state: Any) -> Any:
-        (deltas, length, slope, steepness, along, gap), best = state
-        gap_left, shrink, stride = _plan(number, steps)
-        shrink = ops.where(ops.logical_and(ascent > 0, gap > _NEAR * first_gap), 0.0, shrink)
-        # Shrink, then follow the slope to the goal: not far, as kinks make it mislead. Steps tend to fall short,
-        # so the goal lies beyond the boundary by as much as the last one missed it.
-        expected, beyond = gap - shrink * along, ops.relu(gap) + (shrink**2 / 2 + 1e-3) * first_gap
-        goal = ops.where(gap_left > 0, ops.minimum(gap_left * first_gap, expected), -beyond)
-        limit = 2 * stride * ops.maximum(length, nearest)
-        move = ops.clip((goal - expected) / steepness, -limit, limit) / steepness
-        deltas = [ops.row_scale(d, 1 - shrink) + ops.row_scale(s, move) for d, s in zip(deltas, slope, strict=True)]
-        length = ops.sqrt(((1 - shrink) * length) ** 2 + 2 * (1 - shrink) * move * along + (move * steepness) ** 2)
-
+    def position_at(deltas: Layers, length: Tensor, plan: _Plan) -> _Position:
         logits, pullback = linearized(deltas)
-        others = ops.where(excluded > 0, -1e30, logits)
+        others = ops.where(no_rivals > 0, -1e30, logits)
         gap = ops.row_dot(own, logits) - ops.max(others, axis=1)
         strongest = ops.one_hot(ops.argmax(others, axis=1), others.shape[1])
-        slope = pullback(own - ops.where(gap_left > 0, ops.softmax(others), strongest))
-        reach = first_gap / ops.maximum(first_gap - gap, 1e-6 * first_gap)  # the multiple that closes a linear gap
-        # A ray from short of the boundary may never meet it.
-        penalty = ops.where(gap > 0, 1 + 9 * (gap / first_gap + ops.cast(ascent, "float32")), 1.0)
-        best = _shorter([*deltas, reach], penalty * reach * length, best)
-        return (deltas, length, slope, _length(slope), _dot(slope, deltas), gap), best
+        slope = pullback(own - ops.where(plan.gap_left > 0, ops.softmax(others), strongest))
+        return _Position(deltas, length, gap, slope, _length(slope), _dot(slope, deltas))
+
+    def step(number: Tensor, state: tuple[_Position, _Ray]) -> tuple[_Position, _Ray]:
+        here, best = state
+        plan = _plan(number, effort.steps)
+        still_walking = ops.logical_and(ascent, here.gap > _NEAR * first_gap)
+        plan = plan._replace(shrink=ops.where(still_walking, 0.0, plan.shrink))
+        there = position_at(*_moved(here, plan, first_gap, rival.distance), plan)
+        return there, _better_ray(best, there, first_gap, effort.ascent)
 
     zero = ops.zeros_like(first_gap)
-    start = (zeros, zero, slope, first_gap / nearest, zero, first_gap), ([*zeros, zero + 1], zero + np.inf)
-    (_, last, _, steepness, along, _), ((*deltas, reach), _) = ops.fori_loop(0, steps, step, start)
-    multiple = _crossing(f, x, y, deltas, ops.minimum(reach, 2), clean, probes)
-    multiple = ops.where(reach < 1, ops.minimum(multiple, 1.0), multiple)  # a step has seen 1 to cross
-    length = multiple * _length(deltas)
-    # At the shortest perturbation of a linear network, the slope points straight back and no rival is nearer.
-    beside = ops.stack([1 + along / (steepness * last), (length / nearest - 1) / 2, length / runner_up - 1])
-    return [ops.row_scale(delta, multiple) for delta in deltas], length, ops.clip(ops.max(beside, axis=0), 0, 1)
+    start = _Position(zeros, zero, first_gap, rival.slope, first_gap / rival.distance, zero)
+    last, ray = ops.fori_loop(0, effort.steps, step, (start, _Ray(zeros, zero + 1, zero + np.inf)))
+    multiple = _crossing(f, x, y, ray.deltas, ops.minimum(ray.reach, 2), clean, effort.probes)
+    multiple = ops.where(ray.reach < 1, ops.minimum(multiple, 1.0), multiple)  # a step has seen 1 to cross
+    length = multiple * _length(ray.deltas)
+    return Found([ops.row_scale(delta, multiple) for delta in ray.deltas], length, _doubt(last, length, rival))
 
 
-def _plan(number: Tensor, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For a step: the share of the first gap to leave, the share of the deltas to give up, and the stride."""
+def _plan(number: Tensor, steps: Tensor) -> _Plan:
     done, steps = ops.cast(number + 1, "float32"), ops.cast(steps, "float32")
     walks = ops.ceil(ops.minimum(steps / 2, 1.5 * ops.sqrt(steps)))
     shrink = ops.where(done > walks, 1 / (ops.sqrt(steps) + done - walks - 0.5), 0.0)
-    return ops.relu(1 - done / walks), shrink, ops.where(done > walks, shrink, 1 / walks)
+    return _Plan(ops.relu(1 - done / walks), shrink, ops.where(done > walks, shrink, 1 / walks))
+
+
+def _moved(here: _Position, plan: _Plan, first_gap: Tensor, first_distance: Tensor) -> tuple[Layers, Tensor]:
+    """The deltas after shrinking them and then following the slope to a goal, and their length."""
+    kept = 1 - plan.shrink
+    gap_when_shrunk = here.gap - plan.shrink * here.along
+    # Steps tend to fall short, so the goal lies beyond the boundary by as much as the last one missed it.
+    overshoot = ops.relu(here.gap) + (plan.shrink**2 / 2 + 1e-3) * first_gap
+    goal = ops.where(plan.gap_left > 0, ops.minimum(plan.gap_left * first_gap, gap_when_shrunk), -overshoot)
+    longest = 2 * plan.stride * ops.maximum(here.length, first_distance)  # further off, kinks make the slope mislead
+    move = ops.clip((goal - gap_when_shrunk) / here.steepness, -longest, longest) / here.steepness
+    deltas = [ops.row_scale(d, kept) + ops.row_scale(s, move) for d, s in zip(here.deltas, here.slope, strict=True)]
+    return deltas, ops.sqrt((kept * here.length) ** 2 + 2 * kept * move * here.along + (move * here.steepness) ** 2)
+
+
+def _better_ray(best: _Ray, here: _Position, first_gap: Tensor, ascent: Tensor) -> _Ray:
+    reach = first_gap / ops.maximum(first_gap - here.gap, 1e-6 * first_gap)
+    # A ray from short of the boundary may never meet it.
+    penalty = ops.where(here.gap > 0, 1 + 9 * (here.gap / first_gap + ops.cast(ascent, "float32")), 1.0)
+    promise = penalty * reach * here.length
+    better = promise < best.promise
+    deltas = [_either(better, new, old) for new, old in zip(here.deltas, best.deltas, strict=True)]
+    return _Ray(deltas, _either(better, reach, best.reach), _either(better, promise, best.promise))
+
+
+def _doubt(last: _Position, length: Tensor, rival: _Rival) -> Tensor:
+    """At the shortest perturbation of a linear network, the slope points straight back and no rival is nearer."""
+    askew = 1 + last.along / (last.steepness * last.length)
+    longer_than_expected = (length / rival.distance - 1) / 2
+    past_another_rival = length / rival.next_distance - 1
+    return ops.clip(ops.max(ops.stack([askew, longer_than_expected, past_another_rival]), axis=0), 0, 1)
 
 
 def _nearest_rival(
-    logits: Tensor, own: Tensor, pullback: Any, zeros: list[Tensor], count: Tensor
-) -> tuple[list[Tensor], Tensor, Tensor]:
-    """The nearest of the `count` strongest, to first order: [*slope, one-hot class], its distance, and the next's."""
-    order = ops.argsort(ops.where(own > 0, 1e30, -logits), axis=1)
+    logits: Tensor, own: Tensor, pullback: Callable[[Tensor], Layers], zeros: Layers, count: Tensor
+) -> _Rival:
+    """Among the `count` classes of largest logit."""
+    strongest_first = ops.argsort(ops.where(own > 0, 1e30, -logits), axis=1)
 
-    def against(place: Tensor, state: Any) -> Any:
-        best, runner_up = state
-        rival = ops.one_hot(ops.take(order, place, axis=1), logits.shape[1])
-        slope = pullback(own - rival)
-        distance = ops.row_dot(own - rival, logits) / _length(slope)
-        return _shorter([*slope, rival], distance, best), ops.minimum(runner_up, ops.maximum(distance, best[1]))
+    def against(place: Tensor, nearest: _Rival) -> _Rival:
+        one_hot = ops.one_hot(ops.take(strongest_first, place, axis=1), logits.shape[1])
+        slope = pullback(own - one_hot)
+        distance = ops.row_dot(own - one_hot, logits) / _length(slope)
+        nearer = distance < nearest.distance
+        return _Rival(
+            _either(nearer, one_hot, nearest.one_hot),
+            [_either(nearer, new, old) for new, old in zip(slope, nearest.slope, strict=True)],
+            _either(nearer, distance, nearest.distance),
+            ops.minimum(nearest.next_distance, ops.maximum(distance, nearest.distance)),
+        )
 
     never = ops.full_like(logits[:, 0], np.inf)
-    (tensors, nearest), runner_up = ops.fori_loop(0, count, against, (([*zeros, own], never), never))
-    return tensors, nearest, runner_up
+    return ops.fori_loop(0, count, against, _Rival(own, zeros, never, never))  # type: ignore[no-any-return]
 
 
 def _crossing(
-    f: pgdl.Forward, x: Tensor, y: Tensor, deltas: list[Tensor], guess: Tensor, clean: Tensor, probes: Tensor
+    f: pgdl.Forward, x: Tensor, y: Tensor, deltas: Layers, guess: Tensor, clean: Tensor, probes: Tensor
 ) -> Tensor:
     """The smallest multiple of `deltas` that was seen to change the prediction, by the secant rule."""
 
     def margin_of(logits: Tensor) -> Tensor:
         return ops.row_dot(ops.margin_weights(logits, y), logits)
 
-    def probe(_: Tensor, state: Any) -> Any:
-        at, near, near_margin, far, far_margin = state
-        margin = margin_of(perturbed_logits(f, x, deltas, at))
-        crossed = ops.logical_and(margin < 0, at < far)
-        far, far_margin = ops.where(crossed, at, far), ops.where(crossed, margin, far_margin)
-        # With nothing beyond the boundary yet, go past where the last two probes point, and at most twice as far.
-        ahead = (at - near) * margin / ops.maximum(near_margin - margin, 1e-30)
-        outward = ops.minimum(at + 1.5 * ahead, 2 * at)
-        near, near_margin = ops.where(margin < 0, near, at), ops.where(margin < 0, near_margin, margin)
+    def probe(_: Tensor, seen: _Bracket) -> _Bracket:
+        margin = margin_of(perturbed_logits(f, x, deltas, seen.trial))
+        crossed = ops.logical_and(margin < 0, seen.trial < seen.far)
+        far, far_margin = ops.where(crossed, seen.trial, seen.far), ops.where(crossed, margin, seen.far_margin)
+        near, near_margin = (
+            ops.where(margin < 0, seen.near, seen.trial),
+            ops.where(margin < 0, seen.near_margin, margin),
+        )
         between = near + (far - near) * near_margin / (near_margin - far_margin)
-        at = ops.where(ops.isfinite(far), between, outward) * _PAST_THE_BOUNDARY
-        return at, near, near_margin, far, far_margin
+        # With nothing beyond the boundary yet, go past where the last two probes point, and at most twice as far.
+        ahead = (seen.trial - seen.near) * margin / ops.maximum(seen.near_margin - margin, 1e-30)
+        outward = ops.minimum(seen.trial + 1.5 * ahead, 2 * seen.trial)
+        trial = ops.where(ops.isfinite(far), between, outward) * _PAST_THE_BOUNDARY
+        return _Bracket(trial, near, near_margin, far, far_margin)
 
     zero = ops.zeros_like(guess)
-    start = guess * _PAST_THE_BOUNDARY, zero, margin_of(clean), zero + np.inf, zero
-    return ops.fori_loop(0, probes, probe, start)[3]
+    start = _Bracket(guess * _PAST_THE_BOUNDARY, zero, margin_of(clean), zero + np.inf, zero)
+    return ops.fori_loop(0, probes, probe, start).far
 
 
-def _shorter(tensors: list[Tensor], length: Tensor, best: tuple[list[Tensor], Tensor]) -> tuple[list[Tensor], Tensor]:
-    better = length < best[1]
-    chosen = [
-        ops.where(ops.reshape(better, (-1,) + (1,) * (len(new.shape) - 1)), new, old)
-        for new, old in zip(tensors, best[0], strict=True)
-    ]
-    return chosen, ops.where(better, length, best[1])
+def _either(choice: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    """Example by example."""
+    return ops.where(ops.reshape(choice, (-1,) + (1,) * (len(if_true.shape) - 1)), if_true, if_false)
 
 
-def _dot(first: list[Tensor], second: list[Tensor]) -> Tensor:
+def _dot(first: Layers, second: Layers) -> Tensor:
     return sum(map(ops.row_dot, first, second))
 
 
-def _length(tensors: list[Tensor]) -> Tensor:
+def _length(tensors: Layers) -> Tensor:
     return ops.sqrt(_dot(tensors, tensors) + 1e-30)

@@ -9,7 +9,7 @@ MIN_EIGENVALUES = 10
 NEGLIGIBLE = 1e-5
 
 
-@pgdl.measure
+@pgdl.measure(needs="layers")
 def alpha(net: pgdl.Network, data: pgdl.Data) -> float:
     """Mean over layers of the power-law exponent fitted to the tail of the squared singular values.
 
@@ -18,7 +18,7 @@ def alpha(net: pgdl.Network, data: pgdl.Data) -> float:
     return float(np.mean([tail_exponent(spectrum) for spectrum in _spectra(net)]))
 
 
-@pgdl.measure
+@pgdl.measure(needs="layers")
 def alpha_hat(net: pgdl.Network, data: pgdl.Data) -> float:
     """Mean over layers of that exponent times log10 of the largest squared singular value."""
     return float(np.mean([tail_exponent(spectrum) * np.log10(spectrum[-1]) for spectrum in _spectra(net)]))

@@ -6,24 +6,34 @@ the model immune to. Hence images are not only moved, but also given a classmate
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import pgdl
-from pgdl import Array
+from pgdl import Array, Samples
 from pgdl_measures.geometry import distances
+from pgdl_measures.sampling import with_classmates
 
 KEPT_IN_A_BLEND = 0.92
 WARP_REACH = 0.035  # of the image's side
 MIRROR_TOLERANCE = 1.1  # on squared distances to the nearest classmates
 _GROUP = 600  # a larger class is altered in groups, which bounds the search for neighbours
+_GROUP_NUMBERS = 2**23  # and memory, where examples are large
+_CHUNK_NUMBERS = 2**20  # of large examples, so many are altered at once
+_CLASSMATES = 12
 
 
-def affordable(data: pgdl.Data) -> int:
+def usual_count(data: pgdl.Data) -> int:
     """How many stand-ins fit the time limit on the largest models, and half a gigabyte."""
-    return min(6000, max(100, 2**27 // data.x[0].size))
+    return min(6000, max(100, 2**27 // math.prod(data.shape)))
+
+
+def originals(data: pgdl.Data, samples: Samples | None = None) -> pgdl.Data:
+    """The examples to make stand-ins from."""
+    samples = samples or usual_count(data)
+    return with_classmates(data, samples, _CLASSMATES).sample(samples)
 
 
 @pgdl.per_task
@@ -32,42 +42,56 @@ def stand_ins(data: pgdl.Data, wanted: int) -> pgdl.Data:
 
     Stand-in i is made from example i modulo their number.
     """
-    count = min(max(len(data), wanted), 4 * len(data))
-    shape = data.x.shape[1:]
-    if data.stored_shape and math.prod(data.stored_shape) == math.prod(shape):
-        # Every model must get the same stand-ins, whether or not it takes its images flat.
-        data = replace(data, x=data.x.reshape(len(data), *data.stored_shape))
-    rng, layout = data.rng("stand-ins"), _image_layout(data.x)
+    count, size, inputs = min(max(len(data), wanted), 4 * len(data)), math.prod(data.shape), data.inputs
+    if data.stored_shape and math.prod(data.stored_shape) == size:
+        inputs = inputs.reshape(data.stored_shape)  # all models get the same stand-ins, flat or not
+    layout = _image_layout(inputs) if data.kind == "images" else None
+    bounds, rng = _bounds(inputs, layout), data.rng("stand-ins")
     sources, turn = np.arange(count) % len(data), np.arange(count) // len(data)
-    x = np.empty((count, *data.x.shape[1:]), np.float32)
-    bounds = layout.bounds(data.x) if layout else (data.x.min(axis=0), data.x.max(axis=0))
+    x = np.empty((count, *inputs.shape[1:]), np.float32)
+    largest_group = min(_GROUP, max(_CLASSMATES, _GROUP_NUMBERS // size))
     for members in data.class_members():
-        for group in np.array_split(rng.permutation(members), -(-len(members) // _GROUP)):
+        for group in np.array_split(rng.permutation(members), math.ceil(len(members) / largest_group)):
+            classmates = _Classmates.of(layout.to_images(inputs[group]) if layout else inputs[group], bool(layout))
             rows = np.flatnonzero(np.isin(sources, group))
-            position = np.argsort(group)[np.searchsorted(np.sort(group), sources[rows])]
-            examples = layout.to_images(data.x[group]) if layout else data.x[group]
-            altered = _alter(examples, position, (position + turn[rows]) % 4 if layout else None, rng)
-            altered = np.clip(altered, *bounds)
-            x[rows] = layout.from_images(altered) if layout else altered
-    return pgdl.Data(x.reshape(count, *shape), data.y[sources], data.seed)
+            chunks = 1 if largest_group == _GROUP else min(len(rows), math.ceil(len(rows) * size / _CHUNK_NUMBERS))
+            for some in np.array_split(rows, chunks):
+                position = np.argsort(group)[np.searchsorted(np.sort(group), sources[some])]
+                altered = np.clip(classmates.altered(position, (position + turn[some]) % 4, rng), *bounds)
+                x[some] = layout.from_images(altered) if layout else altered
+    return pgdl.Data(x.reshape(count, *data.shape), data.y[sources], data.seed, kind=data.kind)
 
 
-def _alter(examples: Array, chosen: Array, recipes: Array | None, rng: np.random.Generator) -> Array:
-    """The `chosen` examples of one class, each altered with the help of a classmate among its nearest third."""
-    apart = _apart(examples, examples)
-    nearest = np.argsort(apart, axis=1)[:, : max(1, len(examples) // 3)]
-    x, partners = examples[chosen], examples[nearest[chosen, rng.integers(nearest.shape[1], size=len(chosen))]]
-    centre = examples.mean(axis=0)
-    if recipes is None:
-        return _blend(x, partners, centre, 0.8)  # with nothing else to break memorization, it must go further
-    if _mirrors_look_alike(examples, apart):
-        x = x[:, :, ::-1].copy()
-    blend = functools.partial(_blend, centre=centre)
-    steps: Any = [(_shift, _tone), (_shift, blend), (_warp, _histogram), (lambda x, _: x, _histogram)]
-    for recipe, (move, restyle) in enumerate(steps):
-        if (rows := recipes == recipe).any():
-            x[rows] = restyle(move(x[rows], rng), partners[rows])
-    return np.asarray(x)
+@dataclass(frozen=True)
+class _Classmates:
+    """Examples of one class."""
+
+    examples: Array
+    centre: Array
+    nearest: Array  # for each, the indices of the nearest third of the others
+    images: bool
+    may_be_mirrored: bool
+
+    @classmethod
+    def of(cls, examples: Array, images: bool) -> "_Classmates":
+        apart = _apart(examples, examples)
+        nearest = np.argsort(apart, axis=1)[:, : max(1, len(examples) // 3)]
+        return cls(examples, examples.mean(axis=0), nearest, images, images and _mirrors_look_alike(examples, apart))
+
+    def altered(self, chosen: Array, recipes: Array, rng: np.random.Generator) -> Array:
+        """The `chosen` examples, each altered with the help of a near classmate; an image by its recipe, 0 to 3."""
+        x = self.examples[chosen]
+        partners = self.examples[self.nearest[chosen, rng.integers(self.nearest.shape[1], size=len(chosen))]]
+        if not self.images:
+            return _blend(x, partners, self.centre, 0.8)  # with nothing else to break memorization, it must go further
+        if self.may_be_mirrored:
+            x = x[:, :, ::-1].copy()
+        blend = functools.partial(_blend, centre=self.centre)
+        steps: Any = [(_shift, _tone), (_shift, blend), (_warp, _histogram), (lambda x, _: x, _histogram)]
+        for recipe, (move, restyle) in enumerate(steps):
+            if (rows := recipes == recipe).any():
+                x[rows] = restyle(move(x[rows], rng), partners[rows])
+        return np.asarray(x)
 
 
 def _apart(first: Array, second: Array) -> Array:
@@ -162,16 +186,23 @@ class _Layout:
     def from_images(self, images: Array) -> Array:
         return np.moveaxis(images, -1, 1) if self.channels_first else images.reshape(-1, *self.shape)
 
-    def bounds(self, x: Array) -> tuple[Array, Array]:
-        return self.to_images(x).min(axis=(0, 1, 2)), self.to_images(x).max(axis=(0, 1, 2))
+
+def _bounds(inputs: pgdl.Rows, layout: _Layout | None) -> tuple[Array, Array]:
+    """The least and the greatest value of each channel of images, or else of each feature."""
+    lows, highs = [], []
+    for chunk in inputs.chunks():
+        values, axes = (layout.to_images(chunk), (0, 1, 2)) if layout else (chunk, (0,))
+        lows.append(values.min(axis=axes))
+        highs.append(values.max(axis=axes))
+    return np.min(lows, axis=0), np.max(highs, axis=0)
 
 
-def _image_layout(x: Array) -> _Layout | None:
+def _image_layout(inputs: pgdl.Rows) -> _Layout | None:
     """Images have two long axes along which neighbouring values are alike, whatever the model calls them."""
-    if x.ndim not in (3, 4):
+    if len(inputs.shape) not in (3, 4):
         return None
-    layout = _Layout(x.shape[1:])
-    images = layout.to_images(x[:256])
+    layout = _Layout(inputs.shape[1:])
+    images = layout.to_images(inputs[: min(256, max(8, _GROUP_NUMBERS // math.prod(layout.shape)))])
     smooth = min(images.shape[1:3]) >= 8 and all(
         np.diff(images, axis=axis).var() < 1.4 * images.var() for axis in (1, 2)
     )

@@ -1,40 +1,62 @@
 """Margins normalized by k-variance (Chuang et al., 2021)."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
 import pgdl
 from pgdl import Array, Samples
 from pgdl_measures.geometry import distances
 from pgdl_measures.parameters import Count
+from pgdl_measures.sampling import with_classmates
 
 _FEATURE_BYTES = 2**27  # for the classes of one pass, unless a single class has more
+_USUAL_SIZE = 3 * 96 * 96  # of an example; a token counts as 256 numbers
 
 
-@pgdl.measure
+@dataclass(frozen=True)
+class _Terms:
+    margins: Array  # by example
+    slopes: Array  # by example: |grad_phi margin|
+    weighted_variances: Array  # by class: p_c V_c
+    steepest: Array  # by class: L_c
+
+
+@pgdl.measure(needs="layers")
 def kv_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None, layer: Count = 2) -> float:
     """Minus median(margin) / sum p_c V_c L_c, at phi, the input of layer `layer`.
 
     V_c is the mean cost of an optimal matching between random halves of class c, and L_c the largest
-    |grad_phi margin| in it. `samples` defaults to 200 a class, and at most 2,400.
+    |grad_phi margin| in it. `samples` defaults to 200 a class, at most 2,400, and fewer
+    for very large inputs. Where that layer is an embedding, the next that is not serves.
     """
-    margins, _, weighted_variances, steepest = _terms(net, data, samples, layer)
-    return -float(np.median(margins) / _total(weighted_variances * steepest))
+    terms = _terms(net, data, samples, layer)
+    return -float(np.median(terms.margins) / _total(terms.weighted_variances * terms.steepest))
 
 
-@pgdl.measure
+@pgdl.measure(needs="layers")
 def kv_gn_margin(net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None, layer: Count = 2) -> float:
     """Minus median(margin / |grad_phi margin|) / sum p_c V_c, with the terms of kv-margin."""
-    margins, slopes, weighted_variances, _ = _terms(net, data, samples, layer)
-    if np.mean(slopes == 0) >= 0.5:
+    terms = _terms(net, data, samples, layer)
+    if np.mean(terms.slopes == 0) >= 0.5:
         raise pgdl.Undefined("the network is dead: most margins have no gradient")
-    return -float(np.median(margins / np.maximum(slopes, 1e-30)) / _total(weighted_variances))
+    return -float(np.median(terms.margins / np.maximum(terms.slopes, 1e-30)) / _total(terms.weighted_variances))
 
 
-def _terms(net: pgdl.Network, data: pgdl.Data, samples: Samples | None, layer: int) -> tuple[Array, ...]:
-    """For each example its margin and |grad_phi margin|, and for each class p_c V_c and L_c."""
-    if layer > len(net.layers):
+def _usual_samples(net: pgdl.Network, data: pgdl.Data) -> int:
+    """By the data alone, since V_c falls as its sample grows, and models must be compared on equal terms."""
+    size = math.prod(data.shape) * (256 if net.takes_tokens else 1)
+    return min(200 * net.classes, max(240, int(2400 * min(1, _USUAL_SIZE / size))))
+
+
+def _terms(net: pgdl.Network, data: pgdl.Data, samples: Samples | None, layer: int) -> _Terms:
+    site = next((later.input for later in net.layers[layer - 1 :] if not later.embedding), None)
+    if site is None:
         raise pgdl.Undefined(f"the model has no layer {layer}")
-    sample, site = data.sample(samples or min(200 * net.classes, 2400), balanced=True), net.layers[layer - 1].input
+    samples = samples or _usual_samples(net, data)
+    data = with_classmates(data, samples, 20)
+    sample = data.sample(samples, balanced=True)
     shares, rng = np.bincount(data.y) / len(data), data.rng("halves")
     classes = [rng.permutation(members) for members in sample.class_members()]
     at_once = max(1, _FEATURE_BYTES // (4 * site.size * max(map(len, classes))))
@@ -42,10 +64,13 @@ def _terms(net: pgdl.Network, data: pgdl.Data, samples: Samples | None, layer: i
     for start in range(0, len(classes), at_once):
         group = classes[start : start + at_once]
         some = sample.take(rows := np.concatenate(group))
-        margins[rows], slopes[rows], phi = net.map(pgdl.Forward.margin_gradients, some.x, some.y, passes=3, site=site)
+        margins[rows], slopes[rows], phi = net.map(
+            pgdl.Forward.margin_gradients, some.inputs, some.y, passes=3, site=site
+        )
         for members, own in zip(group, np.split(phi, np.cumsum([*map(len, group)])), strict=False):
             weighted_variances.append(shares[sample.y[members[0]]] * _k_variance(own))
-    return margins, slopes, np.array(weighted_variances), np.array([slopes[members].max() for members in classes])
+    steepest = np.array([slopes[members].max() for members in classes])
+    return _Terms(margins, slopes, np.array(weighted_variances), steepest)
 
 
 def _k_variance(phi: Array) -> float:

@@ -39,10 +39,10 @@ class Forward:
         """The logits."""
         return self.trace(x, edit)[-1]
 
-    def trace(self, x: Tensor, edit: Edit | None = None) -> Trace:
-        """Every tensor on the way. `edit(site, tensor, trace so far)` gives the tensor to go on with."""
+    def trace(self, x: Tensor, edit: Edit | None = None, *, until: Site | None = None) -> Trace:
+        """Every tensor, or those up to `until`. `edit(site, tensor, trace so far)` gives the one to go on with."""
         trace = Trace()
-        for site in self.graph.sites:
+        for site in self.graph.sites[: until.index + 1 if until else None]:
             value = self.apply(site, *(trace[source] for source in site.inputs)) if site.index else x
             trace.append(edit(site, value, trace) if edit else value)
         return trace

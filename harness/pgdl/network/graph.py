@@ -48,6 +48,7 @@ class Input:
     shape: tuple[int, ...]
     tokens: bool = False  # whether the model looks its values up, as ids
     vocabulary: int | None = None  # how many ids it knows, where all of its values go to one table
+    channels_moved: bool = False  # the model itself takes its channels first, and the network takes them last
 
 
 @dataclass(frozen=True)

@@ -203,7 +203,7 @@ def _in_shape(rows: Rows, shape: tuple[int, ...]) -> Rows:
 
 
 def _activations(f: Forward, x: Tensor, *, site: Site) -> Tensor:
-    return f.trace(x)[site]
+    return f.trace(x, until=site)[site]
 
 
 def _margin_gradients(f: Forward, x: Tensor, y: Tensor, *, site: Site) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 RANDOM_SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 STRENGTHS = (0.0, 0.001, 0.005, 0.01, 0.05, 0.1)  # for inputs that span [-1, 1]
-Outcome = tuple[list[dict[str, Any]], Any]  # the table's rows, and the figure
+
+
+class Findings(NamedTuple):
+    rows: list[dict[str, Any]]  # of the table
+    figure: Any
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def run_experiment(
     return frame
 
 
-def performance(setup: Setup) -> Outcome:
+def performance(setup: Setup) -> Findings:
     """Table 1, and figures 1 and 2."""
     x, y = setup.test.x, setup.test.y
     erm, pnml = setup.erm(x), setup.learn("pNML", x)
@@ -96,10 +100,10 @@ def performance(setup: Setup) -> Outcome:
     rows = [{"learner": name} | quality for name, quality in _qualities(erm, pnml, y).items()]
     losses = {name: _losses(logs, y) for name, logs in learners.items()}
     right = {name: logs.argmax(axis=1) == y for name, logs in learners.items()}
-    return rows, figures.performance(losses, right, pnml.regret)
+    return Findings(rows, figures.performance(losses, right, pnml.regret))
 
 
-def random_labels(setup: Setup) -> Outcome:
+def random_labels(setup: Setup) -> Findings:
     """Table 2: the architecture is trained anew for each share of random labels."""
     rng, train, rows = setup.train.rng("random labels"), setup.train, []
     draws, random = rng.random(len(train)), rng.integers(0, setup.net.classes, len(train))
@@ -108,10 +112,10 @@ def random_labels(setup: Setup) -> Outcome:
         net = retrain(setup.net, noisy, setup.training_epochs, f"Training with {share:.0%} random labels")
         row = _comparison(replace(setup, net=net, train=noisy), setup.test.x)[0]
         rows.append({"random_share": share, "train_accuracy": net.accuracy(noisy)} | row)
-    return rows, figures.trends(rows, "random_share", "share of random training labels")
+    return Findings(rows, figures.trends(rows, "random_share", "share of random training labels"))
 
 
-def ood(setup: Setup) -> Outcome:
+def ood(setup: Setup) -> Findings:
     """Table 3 and figure 3. With no second data set, the test inputs turned upside down and inverted stand in."""
     x, train = setup.test.x, setup.train.x
     sets = {"test": x, "noise": setup.train.rng("noise").normal(train.mean(), train.std(), x.shape).astype(np.float32)}
@@ -126,10 +130,10 @@ def ood(setup: Setup) -> Outcome:
         for name in list(sets)[1:]
         for score, sign in zip(scores[name], (-1, -1, 1), strict=True)
     ]
-    return rows, figures.detection(scores)
+    return Findings(rows, figures.detection(scores))
 
 
-def adversarial(setup: Setup) -> Outcome:
+def adversarial(setup: Setup) -> Findings:
     """Table 4: FGSM with the gradients of a second, independently trained model."""
     surrogate = retrain(setup.net, setup.train, setup.training_epochs, "Training the attacker's model")
     low, high = setup.train.x.min(), setup.train.x.max()
@@ -139,19 +143,19 @@ def adversarial(setup: Setup) -> Outcome:
         row, regret = _comparison(setup, np.clip(setup.test.x + strength * (high - low) / 2 * directions, low, high))
         regrets.append(regret)
         rows.append({"epsilon": strength} | row | separation(regrets[0], regret))
-    return rows, figures.trends(rows, "epsilon", "strength of the attack")
+    return Findings(rows, figures.trends(rows, "epsilon", "strength of the attack"))
 
 
-def twice_universality(setup: Setup) -> Outcome:
+def twice_universality(setup: Setup) -> Findings:
     """Table 5. By default the classes are no layer, the last one and the last two."""
     counts = list(setup.layers) or list(range(min(2, len(setup.net.layers)) + 1))
     learners = {f"{n} layer{'s' * (n != 1)}": setup.learn(f"{n} trained", setup.test.x, n) for n in counts}
     learners["twice universal"] = twice_universal(list(learners.values()))
     rows = [{"learner": name} | _quality(p.log_probabilities, setup.test.y) for name, p in learners.items()]
-    return rows, figures.learners(rows)
+    return Findings(rows, figures.learners(rows))
 
 
-EXPERIMENTS: dict[str, Callable[[Setup], Outcome]] = {
+EXPERIMENTS: dict[str, Callable[[Setup], Findings]] = {
     "performance": performance,
     "random-labels": random_labels,
     "ood": ood,

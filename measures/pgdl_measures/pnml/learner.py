@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -101,7 +101,7 @@ def predict(
         advance(len(inputs))
         return Prediction(log_softmax(net.logits(inputs)))
     features, tail = net.tail(int(layers))
-    return fine_tune(tail, pgdl.Data(features(data.x), data.y, data.seed), features(inputs), tuning, advance)
+    return fine_tune(tail, pgdl.Data(features(data.inputs), data.y, data.seed), features(inputs), tuning, advance)
 
 
 def twice_universal(learners: Sequence[Prediction]) -> Prediction:
@@ -122,27 +122,34 @@ def fine_tune(
     inputs: Array,
     tuning: Tuning,
     advance: Callable[[float], None] = lambda _: None,
+    *,
+    likely_labels: int | None = None,
 ) -> Prediction:
-    """Algorithm 1 on all the layers of `tail`."""
-    stream, probe = _Stream.of(data, tuning), data.sample(_LOSS_SAMPLES)
-    rates = np.array([tuning.learning_rate, tuning.momentum, tuning.weight_decay])
+    """Algorithm 1 on all the layers of `tail`.
+
+    With `likely_labels`, only that many of each input's labels are trained on, and the rest keep their probability.
+    """
+    probe, stream = data.sample(_LOSS_SAMPLES), _Stream.of(data, tuning)
+    rates = _Rates(tuning.learning_rate, tuning.momentum, tuning.weight_decay)
     dense = all(len(layer.output.shape) == 1 for layer in tail.layers)
-    numbers = sum(2 * layer.kernel.size + stream.rows.shape[1] * layer.output.size for layer in tail.layers)
-    pairs = np.arange(len(inputs) * tail.classes)
-    most = np.clip(_CHUNK_BYTES // (4 * numbers), 1, 1024 if dense else _MAX_UNROLLED)
-    size = math.ceil(len(pairs) / math.ceil(len(pairs) / most))
-    train = tail.bind(_train_copies, data.x, data.y, *vars(stream).values(), rates, probe.x, probe.y, dense=dense)
+    train = tail.bind(_train_copies, _Pairs(data.x, data.y), stream, rates, _Pairs(probe.x, probe.y), dense=dense)
     before = -log_softmax(tail.logits(probe.x))[np.arange(len(probe)), probe.y].mean()
-    log_genie, agrees = np.empty(len(pairs)), np.empty(len(pairs), bool)
-    for start in range(0, len(pairs), size):
-        chunk = np.minimum(np.arange(start, start + size), pairs[-1])  # all of one size, for one trace
-        logits, losses = train(inputs[chunk // tail.classes], chunk % tail.classes)
+
+    log_genie = log_softmax(tail.map(pgdl.Forward.__call__, inputs))
+    agrees = np.zeros(log_genie.shape, bool)
+    tried = np.sort(np.argsort(-log_genie, axis=1)[:, :likely_labels], axis=1)
+    input_of_pair, label_of_pair = np.repeat(np.arange(len(inputs)), tried.shape[1]), tried.ravel()
+    size = _copies_at_once(tail, tried.size, stream.rows.shape[1], dense=dense)
+    for start in range(0, tried.size, size):
+        chunk = np.minimum(np.arange(start, start + size), tried.size - 1)  # all of one size, for one trace
+        rows, labels = input_of_pair[chunk], label_of_pair[chunk]
+        logits, losses = train(_Pairs(inputs[rows], labels))
         if not (np.isfinite(logits).all() and losses.max() < 2 * before + 0.15 * np.log(tail.classes)):
             raise _diverged(tuning, f"the training loss went from {before:.3g} to {losses.max():.3g}")
-        log_genie[chunk] = log_softmax(logits)[np.arange(size), chunk % tail.classes]
-        agrees[chunk] = logits.argmax(axis=1) == chunk % tail.classes
-        advance(min(size, len(pairs) - start) / tail.classes)
-    prediction = Prediction(log_genie.reshape(len(inputs), -1), agrees.reshape(len(inputs), -1))
+        log_genie[rows, labels] = log_softmax(logits)[np.arange(size), labels]
+        agrees[rows, labels] = logits.argmax(axis=1) == labels
+        advance(min(size, tried.size - start) / tried.shape[1])
+    prediction = Prediction(log_genie, agrees)
     # Training on a pair should not lower its probability, so the labels' probabilities sum to about 1 or more.
     if (lowest := prediction.regret.min()) < -0.1:
         raise _diverged(tuning, f"a regret came out as {lowest:.3g}")
@@ -158,13 +165,36 @@ def _diverged(tuning: Tuning, sign: str) -> Diverged:
     return Diverged(f"fine-tuning diverged at a learning rate of {tuning.learning_rate:.3g}: {sign}. Lower the rate.")
 
 
-@dataclass(frozen=True)
-class _Stream:
-    """By step: the training rows, each one's weight in the mean, and the added example's weight."""
+def _copies_at_once(tail: pgdl.Network, pairs: int, batch_size: int, *, dense: bool) -> int:
+    numbers = sum(2 * layer.kernel.size + batch_size * layer.output.size for layer in tail.layers)
+    most = np.clip(_CHUNK_BYTES // (4 * numbers), 1, 1024 if dense else _MAX_UNROLLED)
+    return math.ceil(pairs / math.ceil(pairs / most))
 
-    rows: Array
-    shares: Array
-    added_share: Array
+
+class _Pairs(NamedTuple):
+    x: Tensor
+    y: Tensor
+
+
+class _Rates(NamedTuple):
+    learning_rate: Tensor
+    momentum: Tensor
+    weight_decay: Tensor
+
+
+class _Copies(NamedTuple):
+    """The kernels and then the biases. Each has the shape (copies, outputs, ...)."""
+
+    weights: list[Tensor]
+    velocities: list[Tensor]
+
+
+class _Stream(NamedTuple):
+    """A row for each step of SGD."""
+
+    rows: Tensor  # the training examples of its batch
+    shares: Tensor  # each one's weight in the mean; zero for those that only fill a short batch
+    added_share: Tensor  # the added example's, which is zero in most steps
 
     @classmethod
     def of(cls, data: pgdl.Data, tuning: Tuning) -> "_Stream":
@@ -177,38 +207,45 @@ class _Stream:
         return cls(rows * trained, trained * share[:, None], (rows == len(data)).any(axis=1) * share)
 
 
-def _train_copies(f: pgdl.Forward, *arrays: Tensor, dense: bool) -> tuple[Tensor, Tensor]:
-    """One copy for each added pair: its logits at that input, and its training loss at the end."""
-    x, y, rows, shares, added_share, rates, probe_x, probe_y, added_x, added_y = arrays
-    rate, momentum, weight_decay = ops.unstack(rates)
+def _train_copies(
+    f: pgdl.Forward, training: _Pairs, stream: _Stream, rates: _Rates, probe: _Pairs, added: _Pairs, *, dense: bool
+) -> tuple[Tensor, Tensor]:
+    """One copy for each added pair: its logits at that input, (copies, classes), and its loss on `probe`, (copies,)."""
     layers = len(f.kernels)
 
-    def logits_of(weights: list[Tensor], inputs: Tensor, shared: bool) -> Tensor:
+    def logits_of(weights: list[Tensor], inputs: Tensor, *, shared: bool) -> Tensor:
         return f.copies(inputs, weights[:layers], weights[layers:], shared=shared)
 
-    def gradient(weights: list[Tensor], inputs: Tensor, labels: Tensor, share: Tensor, shared: bool) -> Any:
-        logits, pullback, _ = ops.vjp(lambda w: (logits_of(w, inputs, shared), ()), weights)
+    def gradients(weights: list[Tensor], pairs: _Pairs, share: Tensor, *, shared: bool) -> list[Tensor]:
+        """Of the cross-entropy, whose gradient by the logits is the softmax less the one-hot label."""
+        logits, pullback, _ = ops.vjp(lambda moved: (logits_of(moved, pairs.x, shared=shared), ()), weights)
         scores = ops.exp(logits - ops.max(logits, axis=1, keepdims=True))
-        truth = ops.one_hot(labels, logits.shape[1], axis=1)
-        return pullback(scores * (share / ops.sum(scores, axis=1, keepdims=True)) - truth * share)
+        truth = ops.one_hot(pairs.y[None] if shared else pairs.y[:, None], logits.shape[1], axis=1)
+        return list(pullback(scores * (share / ops.sum(scores, axis=1, keepdims=True)) - truth * share))
 
-    def descend(state: Any, inputs: Tensor, labels: Tensor, share: Tensor, added: Tensor | None = None) -> Any:
-        weights, velocities = state
-        slopes = gradient(weights, inputs, labels[None], share, True)
-        if added is not None:
-            slopes = map(ops.add, slopes, gradient(weights, added_x, added_y[:, None], added, False))
-        velocities = [momentum * v + g + weight_decay * w for v, g, w in zip(velocities, slopes, weights, strict=True)]
-        return [[w - rate * v for w, v in zip(weights, velocities, strict=True)], velocities]
+    def descend(copies: _Copies, batch: _Pairs, shares: Tensor, added_share: Tensor | None = None) -> _Copies:
+        slopes = gradients(copies.weights, batch, shares, shared=True)
+        if added_share is not None:
+            slopes = list(map(ops.add, slopes, gradients(copies.weights, added, added_share, shared=False)))
+        each = zip(copies.velocities, slopes, copies.weights, strict=True)
+        velocities = [rates.momentum * v + g + rates.weight_decay * w for v, g, w in each]
+        return _Copies(
+            [w - rates.learning_rate * v for w, v in zip(copies.weights, velocities, strict=True)], velocities
+        )
 
-    usual = ops.fused(descend) if dense else descend
+    usual_step = ops.fused(descend) if dense else descend
 
-    def step(state: Any, batch: Any) -> tuple[Any, Tensor]:
-        rows, share, added = batch
-        common = ops.take(x, rows, axis=0), ops.take(y, rows), share
-        return ops.cond(added > 0, lambda: descend(state, *common, added), lambda: usual(state, *common)), added
+    def step(copies: _Copies, this: _Stream) -> tuple[_Copies, Tensor]:
+        batch = _Pairs(ops.take(training.x, this.rows, axis=0), ops.take(training.y, this.rows))
+        moved = ops.cond(
+            this.added_share > 0,
+            lambda: descend(copies, batch, this.shares, this.added_share),
+            lambda: usual_step(copies, batch, this.shares),
+        )
+        return moved, this.added_share
 
-    start = [ops.repeat(ops.moveaxis(w, -1, 0)[None], added_x.shape[0], axis=0) for w in (*f.kernels, *f.biases)]
-    (weights, _), _ = ops.scan(step, [start, [ops.zeros_like(w) for w in start]], [rows, shares, added_share])
-    logs = ops.log_softmax(logits_of(weights, probe_x, True), axis=1)
-    losses = -ops.mean(ops.sum(logs * ops.one_hot(probe_y[None], logs.shape[1], axis=1), axis=1), axis=1)
-    return logits_of(weights, added_x, False)[:, :, 0], losses
+    start = [ops.repeat(ops.moveaxis(w, -1, 0)[None], added.x.shape[0], axis=0) for w in (*f.kernels, *f.biases)]
+    trained = ops.scan(step, _Copies(start, [ops.zeros_like(w) for w in start]), stream)[0].weights
+    logs = ops.log_softmax(logits_of(trained, probe.x, shared=True), axis=1)
+    losses = -ops.mean(ops.sum(logs * ops.one_hot(probe.y[None], logs.shape[1], axis=1), axis=1), axis=1)
+    return logits_of(trained, added.x, shared=False)[:, :, 0], losses

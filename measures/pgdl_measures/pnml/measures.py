@@ -10,17 +10,19 @@ from pgdl import Array, Samples
 from pgdl_measures.parameters import Count, Positive
 from pgdl_measures.pnml.analytic import predict_analytic
 from pgdl_measures.pnml.learner import Diverged, Tuning, fine_tune, minibatches
-from pgdl_measures.stand_ins import affordable, stand_ins
+from pgdl_measures.sampling import MANY_CLASSES, affordable
+from pgdl_measures.stand_ins import originals, stand_ins, usual_count
 
 Inputs = Literal["train", "test"]
 FINE_TUNINGS = 12_000
+LIKELY_LABELS = 5  # of very many classes, only these can add to a probe's regret, and so only these are tried
 MEDIAN_MARGIN = 50.0
 REACH = 4.0  # how far, in logits, an added example can move its own margin
 _HALVINGS = 5
 _BISECTIONS = 7
 
 
-@pgdl.measure(unlabelled={"inputs": "test"})
+@pgdl.measure(needs=["layers", "continuous-inputs"], unlabelled={"inputs": "test"})
 def pnml_regret(
     net: pgdl.Network,
     data: pgdl.Data,
@@ -37,29 +39,46 @@ def pnml_regret(
     Each probe (by default 12,000 / classes, at most 1,200) is the end of a walk from a training example toward its
     stand-in, which stops at a decision boundary. `inputs=test` takes the task's test inputs without labels, which is
     outside the competition's rule. With no `learning_rate`, the logits are first scaled to a median margin of 50, and
-    the rate is one at which an added example can move its own margin by 4, halved if training diverges.
+    the rate is one at which an added example can move its own margin by 4, halved if training diverges. Past 128
+    classes there are 400 probes, and only the five likeliest labels of each are fine-tuned on.
     """
     sample, (features, tail) = data.sample(samples), net.tail(layers)
-    training = replace(sample, x=features(sample.x))
-    at = features(_probes(net, data, inputs, probes or max(8, FINE_TUNINGS // max(net.classes, 10))))
+    training = replace(sample, x=features(sample.inputs))
+    labels = LIKELY_LABELS if net.classes > MANY_CLASSES else None
+    usual_probes = 400 if labels else FINE_TUNINGS // max(net.classes, 10)
+    at = features(_probes(net, data, inputs, probes or affordable(net, usual_probes)))
+
+    def mean_regret(tail: pgdl.Network, tuning: Tuning) -> float:
+        return float(fine_tune(tail, training, at, tuning, likely_labels=labels).regret.mean())
+
     if learning_rate:
-        return float(fine_tune(tail, training, at, Tuning(epochs, learning_rate)).regret.mean())
+        return mean_regret(tail, Tuning(epochs, learning_rate))
     tail = _at_common_temperature(tail, training)
     tuning = Tuning(epochs, _scaled_rate(tail, training, at, Tuning(epochs)))
     for _ in range(_HALVINGS):
         try:
-            return float(fine_tune(tail, training, at, tuning).regret.mean())
+            return mean_regret(tail, tuning)
         except Diverged:
             tuning = replace(tuning, learning_rate=tuning.learning_rate / 2)
-    return float(fine_tune(tail, training, at, tuning).regret.mean())
+    return mean_regret(tail, tuning)
 
 
-@pgdl.measure(unlabelled={"inputs": "test"})
+@pgdl.measure(needs=["layers", "continuous-inputs"], unlabelled={"inputs": "test"})
 def pnml_regret_analytic(
-    net: pgdl.Network, data: pgdl.Data, *, inputs: Inputs = "train", probes: Count = 1000, samples: Samples = 2000
+    net: pgdl.Network,
+    data: pgdl.Data,
+    *,
+    inputs: Inputs = "train",
+    probes: Count | None = None,
+    samples: Samples | None = None,
 ) -> float:
-    """Mean regret, in nats, of the closed-form pNML for the last layer, at the same probes as pnml-regret."""
-    return float(predict_analytic(net, data.sample(samples), _probes(net, data, inputs, probes)).regret.mean())
+    """Mean regret, in nats, of the closed-form pNML for the last layer, at the same probes as pnml-regret.
+
+    There are 1,000 `probes` and 2,000 `samples` by default, and fewer samples for very large inputs.
+    """
+    sample = data.sample(samples or min(2000, usual_count(data)))
+    at = _probes(net, data, inputs, probes or affordable(net, 1000))
+    return float(predict_analytic(net, sample, at).regret.mean())
 
 
 def _probes(net: pgdl.Network, data: pgdl.Data, inputs: Inputs, count: int) -> Array:
@@ -68,13 +87,13 @@ def _probes(net: pgdl.Network, data: pgdl.Data, inputs: Inputs, count: int) -> A
     Regret is blind to confident mistakes, so a walk is stopped where it becomes one.
     """
     if inputs == "test":
-        return data.unlabelled[data.rng("probes").permutation(len(data.unlabelled))[:count]]
-    pool = data.sample(affordable(data))
-    altered = stand_ins(pool, affordable(data))
+        return data.unlabelled_inputs[data.rng("probes").permutation(len(data.unlabelled_inputs))[:count]]
+    pool = originals(data)
+    altered = stand_ins(pool, usual_count(data))
     chosen = data.rng("probes").permutation(len(altered))[:count]
     ends = altered.take(chosen)
     if len(crossed := np.flatnonzero(net.margins(ends) <= 0)):
-        near, far = pool.x[chosen[crossed] % len(pool)], ends.x[crossed]
+        near, far = pool.inputs[chosen[crossed] % len(pool)], ends.x[crossed]
         for _ in range(_BISECTIONS):
             middle = (near + far) / 2
             right = net.map(pgdl.Forward.__call__, middle).argmax(axis=1) == ends.y[crossed]

@@ -1,4 +1,8 @@
-"""New models for the experiments that need them."""
+"""New models for the experiments that need them, trained in the framework of the model that was given."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -6,9 +10,10 @@ import pgdl
 from pgdl import toolkit
 
 _TARGET_ACCURACY = 0.99
+_RATE, _BATCH_SIZE = 2e-3, 64
 
 
-def small_network(shape: tuple[int, ...], classes: int) -> "pgdl.Tensor":
+def small_network(shape: tuple[int, ...], classes: int) -> Any:
     """For data that comes with no model."""
     import keras
     from keras import layers
@@ -25,27 +30,50 @@ def small_network(shape: tuple[int, ...], classes: int) -> "pgdl.Tensor":
 
 def retrain(net: pgdl.Network, data: pgdl.Data, epochs: int, title: str) -> pgdl.Network:
     """The same architecture, trained from new weights with Adam until it fits `data`, or for `epochs`."""
-    import keras
-
-    keras.utils.set_random_seed(int(data.rng(title).integers(2**31)))
-    model = keras.models.clone_model(net.model)
-    loss = "binary" if model.output_shape[-1] == 1 else "sparse_categorical"
-    squashed = not np.allclose(net.model(data.x[:4])[:, -1], net.logits(data.x[:4])[:, -1], atol=1e-3)
-    model.compile(
-        keras.optimizers.Adam(2e-3),
-        lambda y, output: getattr(keras.losses, f"{loss}_crossentropy")(y, output, from_logits=not squashed),
-        steps_per_execution=64,
-        jit_compile=keras.backend.backend() == "jax",
-    )
+    if len(net.inputs) > 1:
+        raise pgdl.Unsupported("this experiment trains the model anew, which it cannot do with several inputs")
+    model, seed = net.origin.logits_model(), int(data.rng(title).integers(2**31))
+    train = _torch_epochs if hasattr(model, "named_parameters") and not hasattr(model, "fit") else _keras_epochs
     with toolkit.progress(title, epochs) as advance:
-
-        def end_epoch(*_: object) -> None:
+        for _, trained in zip(range(epochs), train(net, model, data, seed), strict=False):
             advance(1)
-            model.stop_training = (
-                pgdl.Network(model, input_shape=net.input_shape).accuracy(data.sample(2000)) >= _TARGET_ACCURACY
-            )
+            if trained.accuracy(data.sample(2000)) >= _TARGET_ACCURACY:
+                break
+    return trained
 
-        model.fit(
-            data.x, data.y, 64, epochs, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=end_epoch)]
-        )
-    return pgdl.Network(model, input_shape=net.input_shape)
+
+def _keras_epochs(net: pgdl.Network, model: Any, data: pgdl.Data, seed: int) -> Iterator[pgdl.Network]:
+    keras = sys.modules[type(model.dtype_policy).__module__.partition(".")[0]]  # Keras 3, or tf_keras
+    keras.utils.set_random_seed(seed)
+    model = keras.models.clone_model(model)
+    loss = (
+        keras.losses.BinaryCrossentropy if model.output_shape[-1] == 1 else keras.losses.SparseCategoricalCrossentropy
+    )
+    on_jax = keras.backend.backend() == "jax"
+    model.compile(keras.optimizers.Adam(_RATE), loss(from_logits=True), steps_per_execution=64, jit_compile=on_jax)
+    while True:
+        model.fit(data.x, data.y, _BATCH_SIZE, verbose=0)
+        yield pgdl.Network(model, input_shape=net.input_shape)
+
+
+def _torch_epochs(net: pgdl.Network, model: Any, data: pgdl.Data, seed: int) -> Iterator[pgdl.Network]:
+    import torch
+
+    torch.manual_seed(seed)
+    resettable = [module for module in model.modules() if hasattr(module, "reset_parameters")]
+    if not resettable:
+        raise pgdl.Unsupported("this experiment trains the model anew, and it has no way to draw new weights")
+    for module in resettable:
+        module.reset_parameters()
+    x = torch.tensor(np.moveaxis(data.x, 3, 1) if net.inputs[0].channels_moved else data.x)
+    x, y = x.long() if net.takes_tokens else x, torch.tensor(data.y).long()
+    optimizer = torch.optim.Adam(model.train().parameters(), _RATE)
+    while True:
+        for batch in torch.randperm(len(x)).tensor_split(max(1, len(x) // _BATCH_SIZE)):
+            logits = model(x[batch]).reshape(len(batch), -1)
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(
+                torch.nn.functional.pad(logits, (int(logits.shape[1] == 1), 0)), y[batch]
+            ).backward()
+            optimizer.step()
+        yield pgdl.Network(model, input_shape=tuple(x.shape[1:]))

@@ -1,0 +1,41 @@
+"""Default sample sizes that stay affordable on very large networks, and meaningful with very many classes."""
+
+import math
+
+import numpy as np
+
+import pgdl
+from pgdl import Samples
+
+# Defaults are sized for the competition's largest model, whose cost is just under this.
+USUAL_COST = 3e9
+MANY_CLASSES = 128
+_COST_OF_AN_ACTIVATION = 200  # in multiplications: narrow layers spend their time on moving numbers about
+
+
+def affordable(net: pgdl.Network, usual: int, least: int = 32) -> int:
+    """`usual`, or for a costlier network as many as take the time that a network of half the usual cost needs.
+
+    A smaller sample is the start of a larger one, so such a network still sees the same examples as the others.
+    """
+    cost = net.products + _COST_OF_AN_ACTIVATION * sum(site.size for site in net.sites if site.kind == "layer")
+    if cost <= USUAL_COST:
+        return usual
+    return min(usual, max(least, math.ceil(usual * USUAL_COST / (2 * cost))))
+
+
+def draw(net: pgdl.Network, data: pgdl.Data, samples: Samples | None, usual: int) -> pgdl.Data:
+    """The sample that was asked for, or else an affordable one."""
+    return data.sample(samples or affordable(net, usual))
+
+
+def with_classmates(data: pgdl.Data, samples: Samples, each: int) -> pgdl.Data:
+    """Of very many classes, as many as a sample of that size can give `each` examples; else all the data.
+
+    Otherwise most examples of a sample would be alone in their class, with nothing to be compared with.
+    """
+    classes = np.unique(data.y)
+    if samples == "all" or samples >= len(data) or len(classes) <= MANY_CLASSES:
+        return data
+    chosen = data.rng("classes").permutation(classes)[: max(2, samples // each)]
+    return data.take(np.isin(data.y, chosen))
