@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import py_compile
 import shutil
 
 import pytest
@@ -8,30 +10,74 @@ import pgdl
 from helpers import MODELS, imports_tensorflow, measure_file, run, run_json, small_task, write
 from pgdl.data.shards import write_shards
 from pgdl.running import cache, digests
+from pgdl.running.entries import path_entry
+from pgdl.running.options import Options
+from pgdl.running.plan import Planner
+from pgdl.running.runner import Runner
 
 
-def test_nothing_is_served_stale(tmp_path):
-    task = small_task(tmp_path, MODELS[:2])
-    helper, table = write(tmp_path / "code/helper.py", "SCALE = 1"), write(tmp_path / "code/table.txt", "10")
-    body = f"import helper\nreturn helper.SCALE + int(open({str(table)!r}).read())"
-    file = measure_file(tmp_path / "code/idea.py", body)
+def pure(file):
+    file.write_text(file.read_text().replace("@pgdl.measure", "@pgdl.measure(pure=True)"))
+    return file
 
-    def again(**options):
-        results = pgdl.predict(task, file, jobs=1, **options)
+
+def edit_behind_bytecode(path, text):
+    """An edit that keeps the size and the time, by which Python judges its bytecode."""
+    py_compile.compile(path, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    before = path.stat()
+    path.write_text(text)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_a_pure_measure_is_cached_until_its_source_or_a_model_changes(tmp_path):
+    task, helper = small_task(tmp_path, MODELS[:2]), write(tmp_path / "code/helper.py", "SCALE = 1")
+    file = pure(measure_file(tmp_path / "code/idea.py", "import helper\nreturn helper.SCALE + 10"))
+
+    def again():
+        results = pgdl.predict(task, file, jobs=1)
         return results.value[0], results.cached.tolist()
 
     assert again() == (11, [False, False])
     assert again() == (11, [True, True])
-    stamp = helper.stat().st_mtime_ns
-    helper.write_text("SCALE = 2")
-    os.utime(helper, ns=(stamp, stamp))
+    edit_behind_bytecode(helper, "SCALE = 2")
     assert again() == (12, [False, False])
-    table.write_text("20")
-    assert again() == (22, [False, False])
     shutil.copy(task / "model_1/weights_init.hdf5", task / "model_1/weights.hdf5")
-    assert again() == (22, [True, False])
-    file.write_text(file.read_text().replace("SCALE +", "SCALE *"))
-    assert again() == (40, [False, False])
+    assert again() == (12, [True, False])
+
+
+def test_a_finished_run_of_other_code_leaves_nothing_to_reuse(tmp_path, monkeypatch):
+    task = small_task(tmp_path, MODELS[:1])
+    source = "import os, pgdl\n@pgdl.measure\ndef idea(net, data, k=int(os.environ['K'])):\n    return k"
+    for number in (1, 2):
+        monkeypatch.setenv("K", str(number))
+        (result,) = pgdl.predict(task, write(tmp_path / "idea.py", source)).itertuples()
+        assert (result.value, result.cached, result.provenance["parameters"]) == (number, False, {"k": number})
+    assert not list(cache.cache_folder().glob("[ru]*/*/*"))
+
+
+def test_an_interrupted_run_resumes_only_if_a_check_agrees(tmp_path, monkeypatch):
+    groups = [pgdl.open_task(small_task(tmp_path, MODELS[:3])).group()]
+    file = measure_file(tmp_path / "idea.py", "return int(os.environ['K'])")
+
+    def interrupted_run(number):
+        monkeypatch.setenv("K", str(number))
+        with contextlib.suppress(KeyboardInterrupt), Runner(Options(jobs=1)) as runner:
+            results = runner.run(groups, runner.entries(file))
+            raise KeyboardInterrupt
+        return [(result.value, result.cached) for result in results]
+
+    assert interrupted_run(1) == [(1, False)] * 3
+    assert interrupted_run(2) == [(2, False)] * 3
+    assert interrupted_run(2) == [(2, True)] * 3
+
+
+def test_debug_imports_the_helpers_as_they_are_now(tmp_path, monkeypatch):
+    task, helper = small_task(tmp_path, MODELS[:1]), write(tmp_path / "code/helper.py", "SCALE = 1")
+    file = measure_file(tmp_path / "code/idea.py", "return helper.SCALE", "import helper")
+    monkeypatch.syspath_prepend(helper.parent)
+    assert pgdl.predict(task, file, debug=True).value[0] == 1
+    edit_behind_bytecode(helper, "SCALE = 2")
+    assert pgdl.predict(task, file, debug=True).value[0] == 2
 
 
 def test_the_key_holds_parameters_seed_data_and_versions(task, monkeypatch):
@@ -44,7 +90,7 @@ def test_the_key_holds_parameters_seed_data_and_versions(task, monkeypatch):
     data = pgdl.load_data(task)
     write_shards(task / "dataset_1/train", data.x[::-1], data.y[::-1])
     seen.append(provenance())
-    monkeypatch.setattr(digests, "versions", lambda: {"keras": "9"})
+    monkeypatch.setattr(digests, "versions", lambda *_: {"keras": "9"})
     assert len({json.dumps(item) for item in [*seen, provenance()]}) == 5
 
 
@@ -64,40 +110,63 @@ def test_a_full_disk_loses_no_result(task, monkeypatch, capsys):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(cache.Path, "write_text", full)
+    monkeypatch.setattr(cache.Path, "replace", full)
     assert pgdl.predict(task, "parameter-count", jobs=1).value.notna().all()
     assert capsys.readouterr().err.count("No space left") == 1
-    assert cache.cache_info()["results"] == 0
+    assert cache.cache_info()["bytes"] == 0
 
 
-def test_large_files_are_hashed_once_and_again_when_they_change(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_SETTLED_SECONDS", 0)
-    store, file = cache.Cache(enabled=True), tmp_path / "big"
-    file.write_bytes(bytes(2**21))
-    first = store.file_digest(file)
-    monkeypatch.setattr(digests, "of_file", lambda _: "hashed again")
-    assert store.file_digest(file) == first
-    shutil.copy2(file, tmp_path / "other").replace(file)
-    assert store.file_digest(file) == "hashed again"
+def test_clearing_deletes_only_our_records():
+    key = digests.of_value(1)
+    cache.Cache(enabled=True).write("results", key, 1)
+    names = ["results/thesis.txt", f"results/{key[:2]}/notes.json", "digests/ab/cd.json", "other"]
+    theirs = {write(cache.cache_folder() / name, "mine") for name in names}
+    assert run_json("cache", "info")["results"] == 1
+    assert run("cache", "clear").exit_code == 0
+    assert set(filter(cache.Path.is_file, cache.cache_folder().rglob("*"))) == theirs
 
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_no_cache_neither_reads_nor_writes(enabled):
-    cache.Cache(enabled=enabled).put("ab", Outcome("ok", 1.0))
-    assert (cache.Cache(enabled=True).get("ab") is not None) == enabled
-    assert cache.Cache(enabled=False).get("ab") is None
+    cache.Cache(enabled=enabled).write("results", "ab", 1.0)
+    assert (cache.Cache(enabled=True).read("results", "ab") is not None) == enabled
+    assert cache.Cache(enabled=False).read("results", "ab") is None
+
+
+@pytest.mark.parametrize(
+    "changed", ["model_0/weights.hdf5", "dataset_1/train/shard_0.tfrecord", "entry/complexity.py", "entry/.data/table"]
+)
+def test_a_job_notices_a_change_to_any_of_its_files(tmp_path, changed):
+    task = small_task(tmp_path, MODELS[:1])
+    write(task / "entry/complexity.py", "")
+    write(task / "entry/.data/table", "")
+
+    def plan():
+        planner = Planner(cache.Cache(enabled=True), confined=True)
+        return planner.jobs([pgdl.open_task(task).group()], [path_entry(task / "entry", tmp_path)], seed=0)[0]
+
+    job = plan()
+    assert (job.is_unchanged(), plan().key) == (True, job.key)
+    with (task / changed).open("ab") as file:
+        file.write(b"\n")
+    assert not job.is_unchanged()
+    assert plan().key != job.key
 
 
 def test_a_model_that_is_replaced_during_the_run_is_not_stored(tmp_path):
     task = small_task(tmp_path, MODELS[:1])
     body = f"os.replace({str(task / 'model_0/weights_init.hdf5')!r}, {str(task / 'model_0/weights.hdf5')!r}); return 1"
-    assert pgdl.predict(task, measure_file(tmp_path / "idea.py", body)).value[0] == 1
+    assert pgdl.predict(task, pure(measure_file(tmp_path / "idea.py", body))).value[0] == 1
     assert cache.cache_info()["results"] == 1  # the file's description alone
 
 
-def test_shared_work_and_relative_paths_are_dependencies_too(tmp_path, monkeypatch):
-    task, prelude = small_task(tmp_path, MODELS[:4]), "@pgdl.per_task\ndef table(data): return int(open('n').read())"
-    file = measure_file(tmp_path / "idea.py", "time.sleep(1); return table(data)", prelude)
-    for folder, number in (("a", 1), ("a", 2), ("b", 3)):
-        monkeypatch.chdir(write(tmp_path / folder / "n", str(number)).parent)
-        assert pgdl.predict(task, file, jobs=2).value.tolist() == [number] * 4
+def test_a_model_that_is_replaced_between_repeats_is_opened_and_hashed_again(tmp_path):
+    task = small_task(tmp_path, MODELS[:1])
+    groups = [pgdl.open_task(task).group()]
+    with Runner(Options()) as runner:
+        entries = runner.entries("path-norm")
+        (first,) = runner.run(groups, entries)
+        shutil.copy(task / "model_0/weights_init.hdf5", task / "model_0/weights.hdf5")
+        (second,) = runner.run(groups, entries)
+    assert first.value != second.value
+    assert first.provenance["model"] != second.provenance["model"]

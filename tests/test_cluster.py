@@ -7,6 +7,8 @@ import pytest
 
 import pgdl
 from helpers import measure_file, run, run_json, small_task, spawn, wait_for, write
+from pgdl.running import machine
+from pgdl.running.cluster import Seats
 
 DASK = [sys.executable, "-m", "dask"]
 
@@ -62,3 +64,11 @@ def test_limits_and_the_sandbox_hold_there_too(cluster, tmp_path, bubblewrap):
 def test_a_bad_address_is_bad_input(task):
     result = run("score", task, "--scheduler", "nonsense://127.0.0.1:1")
     assert (result.exit_code, "no Dask scheduler answers" in result.stderr) == (2, True)
+
+
+def test_dask_workers_on_one_node_divide_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 16)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
+    workers = [Seats(tmp_path, name, threads=2) for name in ("a", "b")]
+    shares = [seats.share(thread) for seats in workers for thread in range(2)]
+    assert shares == [machine.Share(4, gpu) for gpu in "0123"]

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import sys
@@ -7,9 +8,11 @@ import pytest
 
 import pgdl
 from helpers import MODELS, measure_file, run, run_apart, small_task, spawn, wait_for, write
+from pgdl.running import sandbox
+from pgdl.running.cache import cache_folder
 
 FAULTS = """
-import ctypes, os, subprocess, sys, time
+import ctypes, os, subprocess, sys, tempfile, time
 from pathlib import Path
 import numpy as np
 import pgdl
@@ -21,8 +24,8 @@ def helper():
     return 1 / 0
 
 def hang(net, data):
-    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], start_new_session=True)
-    Path(__file__).with_name("child").write_text(str(child.pid))
+    daemon = subprocess.check_output("setsid sleep 600 >/dev/null 2>&1 & echo $!", shell=True, text=True)
+    Path(__file__).with_name("left").write_text(f"{daemon.strip()} {tempfile.mkstemp()[1]}")
     ctypes.PyDLL(None).sleep(600)
 
 def hoard(net, data):
@@ -34,22 +37,24 @@ def vandal(net, data):
     net.model.set_weights([0 * weights for weights in net.model.get_weights()])
     return 1
 
-for name, function in {
-    "before": state,
+FAULTS = {
+    "state": state,
     "raises": lambda net, data: helper(),
     "exits": lambda net, data: sys.exit(3),
-    "prints": lambda net, data: print("hello") or os.write(1, b"native"),
+    "prints": lambda net, data: print("hello") or os.write(1, b"native" * 100_000),
     "nan": lambda net, data: float("nan"),
     "text": lambda net, data: "1.5",
     "vandal": vandal,
-    "between": state,
+    "keras": lambda net, data: net.origin.model()(np.zeros((1, 2))),
     "dies": lambda net, data: os._exit(7),
     "segfaults": lambda net, data: ctypes.string_at(0),
     "hangs": hang,
     "hoards": hoard,
-    "after": state,
-}.items():
-    globals()["measure_" + name] = pgdl.measure(name=name)(function)
+}
+
+@pgdl.measure
+def fault(net, data, kind, turn=""):
+    return FAULTS[kind](net, data)
 """
 
 
@@ -59,23 +64,29 @@ def gone(pid):
 
 def test_each_fault_affects_only_its_own_result(tmp_path, capfd):
     task, file = small_task(tmp_path, MODELS[:1]), write(tmp_path / "faults.py", FAULTS)
-    results = pgdl.predict(task, file, time_limit=12, memory_limit="1.5GB").set_index("measure")
-    assert results.status.to_dict() == {
-        **dict.fromkeys(["before", "between", "after", "prints", "vandal"], "ok"),
-        **dict.fromkeys(["raises", "exits"], "error"),
+    statuses = {
+        "state,turn=before": "ok",
+        **dict.fromkeys(["raises", "exits", "keras"], "error"),
         **dict.fromkeys(["nan", "text"], "invalid"),
+        **dict.fromkeys(["prints", "vandal", "state,turn=between"], "ok"),
         **dict.fromkeys(["dies", "segfaults"], "crashed"),
         "hangs": "timeout",
         "hoards": "out-of-memory",
+        "state,turn=after": "ok",
     }
-    assert results.value["before"] == results.value["between"] == results.value["after"]
+    specs = [f"{file}:kind={kind}" for kind in statuses]
+    results = pgdl.predict(task, specs, time_limit=10, memory_limit="1.5GB").set_axis(list(statuses))
+    assert results.status.to_dict() == statuses
+    assert results.value.filter(like="state").nunique() == 1
     assert "in helper" in results.reason["raises"]
     assert "evaluation.py" not in results.reason["raises"]
+    assert "\x1b" not in results.reason["keras"]
     assert "code 7" in results.reason["dies"]
     assert "SIGSEGV" in results.reason["segfaults"]
-    assert gone(int((tmp_path / "child").read_text()))
+    daemon, temporary_file = (tmp_path / "left").read_text().split(maxsplit=1)
+    assert (gone(int(daemon)), os.path.exists(temporary_file)) == (True, False)  # noqa: PTH110
     printed = capfd.readouterr()
-    assert (printed.out, printed.err) == ("", "prints on model_0: hello\n")
+    assert (printed.out, printed.err) == ("", "fault:kind=prints on model_0: hello\n")
 
 
 def test_a_file_that_cannot_be_imported_is_bad_input(task, tmp_path):
@@ -90,28 +101,33 @@ def test_debug_raises_in_this_process(task, tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_no_process_outlives_the_command(task, tmp_path, how):
+def test_no_process_or_temporary_file_outlives_the_command(task, tmp_path, how, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(temporary := write(tmp_path / "temporary/mine", "").parent))
     started = tmp_path / "started"
-    body = f"subprocess.Popen(['sleep', '600']); open({str(started)!r}, 'w'); ctypes.PyDLL(None).sleep(600)"
-    file = measure_file(tmp_path / "slow.py", body, "import ctypes, subprocess")
+    body = f"""
+        tempfile.mkdtemp(); os.system("setsid sleep 600 &")
+        open({str(started)!r}, "w"); ctypes.PyDLL(None).sleep(600)"""
+    file = measure_file(tmp_path / "slow.py", body, "import ctypes, tempfile")
     process = spawn("score", task, "-m", file, "-j1", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_for(started.exists)
     family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+    wait_for(lambda: "sleep" in [child.name() for child in psutil.Process(process.pid).children(recursive=True)], 30)
     process.send_signal(how)
     _, errors = process.communicate(timeout=60)
     wait_for(lambda: all(map(gone, family)), 30)
+    assert [path.name for path in temporary.iterdir()] == ["mine"]
     if how == signal.SIGINT:
         assert (process.returncode, "Traceback" in errors) == (130, False)
 
 
-def test_a_killed_run_resumes_and_two_at_once_agree(task, tmp_path):
+def test_a_killed_run_resumes(task, tmp_path):
     log, go = tmp_path / "log", tmp_path / "go"
     body = f"""
         while os.path.exists({str(log)!r}) and os.path.getsize({str(log)!r}) == 3 and not os.path.exists({str(go)!r}):
             open({str(go)!r} + '-waiting', 'w'); time.sleep(0.1)
         with open({str(log)!r}, 'a') as file: file.write('x')
         return net.layers[0].kernel.sum()"""
-    arguments = "predict", task, "-m", measure_file(tmp_path / "idea.py", body), "-j1", "--format", "csv"
+    arguments = "predict", task, "-m", measure_file(tmp_path / "idea.py", body), "-j1", "--format", "json"
     process = spawn(*arguments)
     wait_for((tmp_path / "go-waiting").exists)
     family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
@@ -119,11 +135,11 @@ def test_a_killed_run_resumes_and_two_at_once_agree(task, tmp_path):
     process.communicate()
     wait_for(lambda: all(map(gone, family)))
     go.touch()
-    outputs = [process.communicate()[0].splitlines() for process in [spawn(*arguments), spawn(*arguments)]]
-    assert 6 <= len(log.read_text()) <= 9
-    assert [line.split(",")[4] for line in outputs[0]] == [line.split(",")[4] for line in outputs[1]]
-    assert [line.split(",")[7] for line in outputs[0]].count("True") >= 3
-    assert run_apart(*arguments).stdout.count(",True,") == 6
+    rows = json.loads(run_apart(*arguments).stdout)["results"]
+    assert len(log.read_text()) == 7  # one of the first three was computed again, as a check
+    assert [row["cached"] for row in rows].count(True) == 3
+    sums = [pgdl.load_network(task / model).layers[0].kernel.sum() for model in MODELS]
+    assert [row["value"] for row in rows] == pytest.approx(sums)
 
 
 def test_a_script_needs_no_main_guard_and_may_define_its_measure(task, tmp_path):
@@ -142,14 +158,23 @@ def test_a_leaking_worker_is_replaced(task, tmp_path):
     assert pgdl.predict(task, file, jobs=1).value.max() < 6
 
 
-def test_work_on_the_data_is_done_once_among_workers(task, tmp_path):
-    prelude = f"""
-@pgdl.per_task
-def centre(data):
-    with open({str(tmp_path / "log")!r}, "a") as file: file.write("x")
-    return data.x.mean(axis=0)
-"""
-    body = "mine = centre(data); total = mine.sum(); mine[:] = 0; time.sleep(1); return total"
-    results = pgdl.predict(task, measure_file(tmp_path / "idea.py", body, prelude), jobs=2)
-    assert results.value.tolist() == pytest.approx([pgdl.load_data(task).x.mean(axis=0).sum()] * 6)
-    assert (tmp_path / "log").read_text() == "x"
+def test_only_an_entrys_own_failure_is_remembered(tmp_path, bubblewrap, capsys):
+    task, entries = small_task(tmp_path, MODELS[:2]), tmp_path / "entries"
+    measure_file(entries / "raises.py", "raise ValueError('no')")
+    measure_file(entries / "killed.py", "os.kill(os.getpid(), 9)")
+    measure_file(entries / "full.py", "open('/dev/full', 'wb', 0).write(b'x')")
+    assert set(pgdl.leaderboard(entries, task, jobs=1).status) == {"failed"}
+    (record,) = cache_folder().glob("failures/*/*.json")
+    assert "ValueError" in record.read_text()
+    (entries / "killed.py").unlink()
+    (entries / "full.py").unlink()
+    pgdl.leaderboard(entries, task, jobs=1)
+    assert "raises.py failed toy in an earlier run. `pgdl cache clear --failures`" in capsys.readouterr().err
+    assert (run("cache", "clear", "--failures").exit_code, record.exists()) == (0, False)
+
+
+def test_a_sandbox_that_does_not_start_is_not_remembered(tmp_path, bubblewrap, monkeypatch):
+    monkeypatch.setattr(sandbox, "SCRATCH_BYTES", "no size")
+    entries = measure_file(tmp_path / "entries/sound.py", "return 1").parent
+    assert pgdl.leaderboard(entries, small_task(tmp_path, MODELS[:2]), jobs=1).status[0] == "failed"
+    assert not list(cache_folder().glob("failures/*/*"))

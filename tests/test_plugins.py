@@ -20,7 +20,7 @@ def test_broken_and_clashing_plugins_break_nothing_else(task, tmp_path, monkeypa
     install(tmp_path, "rival", source.format("alpha"))
     install(tmp_path, "broken", "raise SystemExit('no luck')")
     install(tmp_path, "hooked", "import pgdl\n@pgdl.hookimpl\ndef pgdl_measures():\n    raise OSError('bad hook')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     listed = run_apart("measures", "list")
     assert (listed.returncode, "seven" in listed.stdout) == (0, True)
     assert all(part in listed.stderr for part in ("no luck", "bad hook", "pgdl (pgdl_measures) and by rival"))

@@ -28,7 +28,7 @@ def chosen_backend() -> str:
 
 
 def keras_environment(backend: str = "") -> dict[str, str]:
-    """For a worker. These take precedence over `keras.json`, and hold whoever imports Keras first."""
+    """Variables to set before Keras is imported. They take precedence over `keras.json`."""
     backend = backend or chosen_backend()
     modes = {"KERAS_NNX_ENABLED": "false", "KERAS_X64_MODE": "explicit_x64" if backend == "tensorflow" else "off"}
     return {name: os.environ.get(name, value) for name, value in _SETTINGS.items()} | modes | {"KERAS_BACKEND": backend}
@@ -53,9 +53,8 @@ def start_keras(backend: str = "", *, hurry: bool = True) -> None:
     """`hurry` is for a process of our own, whose memory, imports and settings are ours to tune."""
     if "keras" in sys.modules:
         return
-    os.environ["KERAS_BACKEND"] = backend = backend or chosen_backend()
-    for name, value in _SETTINGS.items():
-        os.environ.setdefault(name, value)
+    backend = backend or chosen_backend()
+    os.environ.update(keras_environment(backend))
     with _hurried(backend) if hurry else contextlib.nullcontext(), _native_stderr_closed():
         import keras
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import pluggy
@@ -40,6 +40,13 @@ class Plugin:
     measures: list[Measure] = field(default_factory=list)
     commands: list[click.Command] = field(default_factory=list)
     fault: str | None = None
+
+
+class Claim(NamedTuple):
+    """A measure, with the plugin that offers it under its name."""
+
+    plugin: Plugin
+    measure: Measure
 
 
 def load_plugin(target: str, owner: str = "") -> Plugin:
@@ -76,12 +83,12 @@ def installed() -> list[Plugin]:
     return plugins
 
 
-def catalogue() -> dict[str, list[tuple[Plugin, Measure]]]:
+def catalogue() -> dict[str, list[Claim]]:
     """Each name, with every plugin that claims it."""
-    claims: dict[str, list[tuple[Plugin, Measure]]] = {}
+    claims: dict[str, list[Claim]] = {}
     for plugin in installed():
         for item in plugin.measures:
-            claims.setdefault(item.name, []).append((plugin, item))
+            claims.setdefault(item.name, []).append(Claim(plugin, item))
     return dict(sorted(claims.items()))
 
 
@@ -91,12 +98,12 @@ def faults() -> list[str]:
     return [plugin.fault for plugin in installed() if plugin.fault] + clashes
 
 
-def find_measure(name: str) -> tuple[Plugin, Measure]:
+def find_measure(name: str) -> Claim:
     """The measure of that name; `name@owner` settles a clash."""
     known = catalogue()
     title, _, owner = name.partition("@")
     title = title if title in known else title.lower().replace("_", "-")
-    claims = [claim for claim in known.get(title, []) if owner in ("", claim[0].owner)]
+    claims = [claim for claim in known.get(title, []) if owner in ("", claim.plugin.owner)]
     if not claims:
         raise InputError(f"unknown measure {name!r}; {suggestion(title, known)} `pgdl measures list` shows all.")
     if len(claims) > 1:
@@ -116,6 +123,6 @@ def summary(plugin: Plugin, item: Measure) -> dict[str, Any]:
     return {"name": item.name, "plugin": plugin.owner} | marks
 
 
-def _clash(name: str, claims: list[tuple[Plugin, Measure]]) -> str:
+def _clash(name: str, claims: list[Claim]) -> str:
     owners = " and by ".join(f"{plugin.owner} ({plugin.target})" for plugin, _ in claims)
-    return f"The measure {name!r} is defined by {owners}. Rename one, or write {name}@{claims[0][0].owner}."
+    return f"The measure {name!r} is defined by {owners}. Rename one, or write {name}@{claims[0].plugin.owner}."

@@ -5,9 +5,10 @@ import functools
 import hashlib
 import io
 import pickle
+import sys
 import uuid
 from collections.abc import Iterable
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cachetools
@@ -67,14 +68,12 @@ class _Describer:
             return self._describe(value.fget if isinstance(value, property) else value.func)
         if isinstance(value, type):
             return self._describe_class(value)
-        if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):  # such as functools.cache makes
+        if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):  # as from functools.cache or per_task
             return self._describe((type(value), value.__wrapped__))
         return self._describe_state(value)
 
     def _describe_function(self, function: FunctionType) -> Any:
         name = function.__module__, function.__qualname__
-        if function.__globals__.get("__name__") == "pgdl.plugins.sharing":  # `per_task`, whose own memory is no input
-            return self._describe(function.__wrapped__)  # type: ignore[attr-defined]
         enclosed = []
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # not yet assigned
@@ -84,7 +83,8 @@ class _Describer:
             return name, self._describe(own)
         names = sorted(names_in(function.__code__))
         used = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        attributes = self._attributes_of_modules([*used.values(), *enclosed], names)
+        imported = [sys.modules.get(name) for name in names]  # it may import them as it runs
+        attributes = self._attributes_of_modules([*used.values(), *enclosed, *imported], names)
         return name, self._describe((function.__code__, own, vars(function), used, attributes))
 
     def _attributes_of_modules(self, values: Iterable[Any], names: list[str]) -> dict[str, Any]:
@@ -113,20 +113,23 @@ class _Describer:
         class Pickler(pickle.Pickler):
             def persistent_id(self, inner: Any) -> str | None:
                 is_special = isinstance(inner, FunctionType | type | ModuleType | Data | Rows)
-                return describer.digest(inner) if is_special else None
+                if is_special:
+                    return describer.digest(inner)
+                if hasattr(type(inner), "get_weights"):  # the pickle of a Keras model holds the time of day
+                    return describer.digest((type(inner), inner.get_config(), inner.get_weights()))
+                return None
 
         try:
             Pickler(stream).dump(value)
         except Exception:  # pickling runs whatever the objects define
-            return "only itself", _name_of(value)
+            is_plain = isinstance(value, SimpleNamespace) or self._is_open(type(value).__module__)
+            if is_plain and hasattr(value, "__dict__"):
+                return self._describe((type(value), vars(value)))
+            return "only itself", _named(value)[0]
         return hashlib.sha256(stream.getbuffer()).hexdigest()
 
     def _is_open(self, module: str | None) -> bool:
         return is_authored_module(module) or str(module).partition(".")[0] == self._home
-
-
-def _name_of(value: Any) -> str:
-    return _named(value)[0]
 
 
 @cachetools.cached(cachetools.LRUCache(256), key=id)

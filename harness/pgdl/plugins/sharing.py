@@ -26,23 +26,31 @@ def per_task(function: Callable[Concatenate[Data, P], T]) -> Callable[Concatenat
     It runs again if its code, its defaults, or a value that it takes from an enclosing function or from its module
     has changed. Each caller gets its own copy of the result, which must be picklable.
     """
-    outside_a_run = _SharedMemory()
-    # A function that changes its own surroundings, as by counting its calls, is still the function that it was.
-    same_as = cachetools.LRUCache[str, str](64)
+    return _PerTask(function)
 
-    @functools.wraps(function)
-    def shared(data: Data, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        call, before = identify((data, args, sorted(kwargs.items()))), identify(function)
-        original = same_as.get(before, before)
 
-        def compute() -> T:
-            result = function(data, *args, **kwargs)
-            same_as[identify(function)] = original
+class _PerTask:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+        self._outside_a_run = _SharedMemory()
+        # A function that changes its own surroundings, as by counting its calls, is still the function that it was.
+        self._original_identity = cachetools.LRUCache[str, str](64)
+
+    def __call__(self, data: Data, /, *args: Any, **kwargs: Any) -> Any:
+        present = identify(self._function)
+        original = self._original_identity.get(present, present)
+
+        def compute() -> Any:
+            result = self._function(data, *args, **kwargs)
+            self._original_identity[identify(self._function)] = original
             return result
 
-        return (_of_this_run.get() or outside_a_run).once(f"{original}-{call}", compute)
+        name = f"{original}-{identify((data, args, sorted(kwargs.items())))}"
+        return (_of_this_run.get() or self._outside_a_run).once(name, compute)
 
-    return shared
+    def __reduce__(self) -> tuple[Any, ...]:
+        return per_task, (self._function,)
 
 
 class SharedFolder:

@@ -15,7 +15,7 @@ from pgdl.progress import note
 from pgdl.running import digests
 
 FORMAT_VERSION = 2
-# Results that stay true; those of runs that have not finished; failures; and the digests of files.
+# Results that stay true; those of runs that have not finished; failures; and what `Cache.remembered` keeps.
 Shelf = Literal["results", "unfinished", "failures", "digests"]
 _RECORD_NAME = re.compile(r"[0-9a-f]{64}\.json(\.[0-9a-f]{32})?")  # with the ending of one that is being written
 
@@ -89,12 +89,12 @@ class Cache:
             with contextlib.suppress(OSError):
                 self._path(shelf, key).unlink()
 
-    def remembered_digest(self, stamp: str, compute: Callable[[], str]) -> str:
-        """The digest of some files, which are read again only when their stamp changes."""
+    def remembered(self, stamp: str, compute: Callable[[], str]) -> str:
+        """A costly fact, such as the digest of some files, which is found again only when its stamp changes."""
         key = digests.of_value(stamp)
-        if (digest := self.read("digests", key)) is None:
-            self.write("digests", key, digest := compute())
-        return str(digest)
+        if (fact := self.read("digests", key)) is None:
+            self.write("digests", key, fact := compute())
+        return str(fact)
 
     def _path(self, shelf: Shelf, key: str) -> Path:
         return self._folder / shelf / key[:2] / f"{key}.json"

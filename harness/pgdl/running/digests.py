@@ -36,10 +36,15 @@ def of_files(paths: Iterable[Path]) -> str:
     return of_value([(str(path.relative_to(root)), of_file(path)) for path in paths])
 
 
-def files_below(folder: Path, suffix: str = "") -> list[Path]:
+def files_below(folder: Path, suffix: str = "", *, hidden_too: bool = False) -> list[Path]:
+    """In a fixed order, and without what Python and git keep there."""
+
+    def is_wanted(name: str) -> bool:
+        return name not in ("__pycache__", ".git") and (hidden_too or not name.startswith("."))
+
     found = []
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__pycache__")
+        folders[:] = sorted(filter(is_wanted, folders))
         found += [Path(parent, name) for name in sorted(names) if name.endswith(suffix)]
         if len(found) > MAX_MEMBERS:
             raise InputError(f"{folder}: holds over {MAX_MEMBERS:,} files. Give the measure a folder of its own.")
@@ -48,7 +53,10 @@ def files_below(folder: Path, suffix: str = "") -> list[Path]:
 
 def files_at(places: Iterable[str | Path]) -> list[Path]:
     """Each place that is a file, and the files below each that is a folder."""
-    return [file for place in map(Path, places) for file in (files_below(place) if place.is_dir() else [place])]
+    files = []
+    for place in map(Path, places):
+        files += files_below(place, hidden_too=True) if place.is_dir() else [place]
+    return files
 
 
 def places_of_package(name: str) -> list[str]:

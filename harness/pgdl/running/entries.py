@@ -14,6 +14,7 @@ from pgdl.errors import InputError
 from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import children
 from pgdl.plugins import catalogue as plugins
+from pgdl.plugins.identity import identify
 from pgdl.plugins.measure import Measure, measure
 from pgdl.running import digests
 
@@ -44,6 +45,7 @@ class Entry:
     built_in: bool = False
     places: tuple[str, ...] = ()  # the files and folders that `source` is the digest of
     stamp: str = ""  # of those, from before they were read
+    live: Measure | None = None  # one passed from Python that runs in this process, and so needs no pickle
 
     @property
     def owner(self) -> str:
@@ -76,12 +78,16 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, int | str | None) or (isinstance(value, float) and math.isfinite(value))
 
 
-def resolve(specs: Specs, scratch: Path, describe_file: DescribeFile) -> list[Entry]:
+def resolve(specs: Specs, scratch: Path, describe_file: DescribeFile, *, in_this_process: bool = False) -> list[Entry]:
     """An entry for each measure that the specs name, under labels that differ."""
     entries: list[Entry] = []
     for spec in [specs] if isinstance(specs, str | Path) or callable(specs) else specs:
-        for entry in _entries(spec, scratch, describe_file):
-            if entry in entries:
+        if callable(spec):
+            found = [_from_python(spec if isinstance(spec, Measure) else measure(spec), scratch, in_this_process)]
+        else:
+            found = _named(spec, scratch, describe_file)
+        for entry in found:
+            if entry in entries:  # named twice
                 continue
             labels, number = [other.label for other in entries], 1
             while (label := entry.label if number == 1 else f"{entry.label}#{number}") in labels:
@@ -148,9 +154,7 @@ def split_spec(spec: str) -> tuple[str, dict[str, str]]:
     return head.strip(), settings
 
 
-def _entries(spec: Spec, scratch: Path, describe_file: DescribeFile) -> list[Entry]:
-    if callable(spec):
-        return [_from_python(spec if isinstance(spec, Measure) else measure(spec), scratch)]
+def _named(spec: str | Path, scratch: Path, describe_file: DescribeFile) -> list[Entry]:
     name, settings = split_spec(str(spec))
     path = Path(name).expanduser()
     if name == "all":
@@ -201,10 +205,14 @@ def _with_source(entry: Entry, places: list[str]) -> Entry:
     return replace(entry, source=digests.of_files(files), places=tuple(places), stamp=stamp)
 
 
-def _from_python(item: Measure, scratch: Path) -> Entry:
+def _from_python(item: Measure, scratch: Path, in_this_process: bool) -> Entry:
     claims = plugins.catalogue().get(item.name, [])
-    if len(claims) == 1 and claims[0][1] is item and claims[0][0].owner == _OUR_DISTRIBUTION:
+    if len(claims) == 1 and claims[0].measure is item and claims[0].plugin.owner == _OUR_DISTRIBUTION:
         return _installed(item.name, {})
+    if in_this_process:
+        return Entry(
+            kind="pickle", location=str(id(item)), source=identify(item.function), live=item, **describe(item, {})
+        )
     from pgdl.running.shipping import pack
 
     with tempfile.NamedTemporaryFile(dir=scratch, suffix=".pickle", delete=False) as file:

@@ -36,6 +36,7 @@ class Evaluator:
         self._importer = Importer()
         self._modules: dict[str, str] = {}  # the author's that were imported here, as in `Reply.modules`
         self._import_path = list(sys.path)
+        self._entry_folders: set[Path] = set()
         self._entry_ambience: Ambience | None = None
         self._network: Network | None = None
         self._function: Loaded | None = None
@@ -43,6 +44,9 @@ class Evaluator:
     def perform(self, stage: Stage, request: Request) -> Reply:
         if stage == "open" or request.debug:
             start_keras(request.backend or "", hurry=not request.debug)
+        if request.entry.kind in ("file", "kit"):
+            location = Path(request.entry.location)
+            self._entry_folders.add(location if location.is_dir() else location.parent)
         action = {"describe": self._describe, "open": self._open, "import": self._import, "evaluate": self._evaluate}
         printed, start = _Tail(), time.perf_counter()
         try:
@@ -63,10 +67,10 @@ class Evaluator:
 
     def forget_imports(self) -> None:
         """For a process that goes on to other work: the author's files may be edited, and others may share names."""
-        added = [Path(folder) for folder in sys.path if folder not in self._import_path]
+        folders = self._entry_folders | {Path(folder) for folder in sys.path if folder not in self._import_path}
         for name, module in list(sys.modules.items()):
             file = getattr(module, "__dict__", {}).get("__file__")
-            if file in self._modules and any(map(Path(file).is_relative_to, added)):
+            if file in self._modules and any(map(Path(file).is_relative_to, folders)):
                 del sys.modules[name]
         sys.path[:] = self._import_path
 

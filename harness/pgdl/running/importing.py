@@ -44,6 +44,8 @@ class Importer:
     def load(self, entry: Entry) -> Loaded:
         if entry.kind == "function":
             return _returning_json(pkgutil.resolve_name(entry.location), entry.parameters)
+        if entry.live:
+            return entry.live
         if path := kit_file(entry):
             return self._submission_at(path)
         found = [item for item in self._measures_at(entry.kind, entry.location) if entry.name in (None, item.name)]

@@ -1,6 +1,7 @@
 """The cores, memory and GPUs that this process may use, and how workers divide them."""
 
 import os
+import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,13 @@ def visible_gpus() -> list[str]:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [device for device in visible.split(",") if device not in ("", "-1")]
     return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
+
+
+def gpu_setup() -> list[object]:
+    """What decides whether a back end can use the GPUs, apart from Python's packages. A new driver needs a restart."""
+    linker_cache = Path("/etc/ld.so.cache")
+    system_libraries = linker_cache.stat().st_mtime_ns if linker_cache.exists() else None
+    return [platform.node(), psutil.boot_time(), visible_gpus(), os.environ.get("LD_LIBRARY_PATH"), system_libraries]
 
 
 def memory() -> int:

@@ -120,7 +120,7 @@ class Planner:
 
     def _look_at_data(self, source: Source) -> PlannedData:
         stamp = source.stamp()  # first, so that a change while the files are hashed shows later
-        return PlannedData(source, stamp, source.digest(self._cache.remembered_digest))
+        return PlannedData(source, stamp, source.digest(self._cache.remembered))
 
     def _look_at_model(self, name: str, path: Path) -> PlannedModel:
         path = path.absolute()
@@ -133,7 +133,7 @@ class Planner:
                 name,
                 path,
                 snapshot.stamp,
-                digest=digests.of_value([names, snapshot.digest(self._cache.remembered_digest)]),
+                digest=digests.of_value([names, snapshot.digest(self._cache.remembered)]),
                 size=max((file.stat().st_size for file in files), default=0),
                 architecture=digests.of_file(path / CONFIG) if path / CONFIG in files else "",
                 backend=getattr(model_files, "backend", None),

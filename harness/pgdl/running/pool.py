@@ -4,13 +4,14 @@ import contextlib
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from pgdl.backends.startup import count_usable_gpus, keras_environment
-from pgdl.running import machine
+from pgdl.running import digests, machine
+from pgdl.running.cache import Cache
 from pgdl.running.messages import Reply, Request
 from pgdl.running.process import ProcessLost
 from pgdl.running.supervisor import OPENING_SECONDS, Limits, Supervisor
@@ -72,17 +73,21 @@ def for_each_in_workers(items: Sequence[Item], do: Callable[[Worker, Item], Any]
         _share_out(items, workers, do, stop)
 
 
-def usable_gpus(backends: Iterable[str], scratch: Path) -> int:
-    """How many GPUs each of these back ends can use. One that was built without CUDA, or lacks a library, has none."""
-    usable = len(machine.visible_gpus())
-    for backend in backends:
-        if usable:
-            with contextlib.closing(Worker(scratch, keras_environment(backend))) as worker:
-                try:
-                    usable = min(usable, worker.call(count_usable_gpus, backend, seconds=OPENING_SECONDS))
-                except (ProcessLost, ImportError):  # the first model's result will say what is wrong
-                    return 0
-    return usable
+def usable_gpus(backend: str, scratch: Path, cache: Cache) -> int:
+    """How many GPUs the back end can use. One that was built without CUDA, or lacks a library, has none."""
+
+    def ask_backend() -> str:
+        with contextlib.closing(Worker(scratch, keras_environment(backend))) as worker:
+            return str(worker.call(count_usable_gpus, backend, seconds=OPENING_SECONDS))
+
+    if not machine.visible_gpus():
+        return 0
+    try:
+        return int(
+            cache.remembered(digests.of_value([backend, machine.gpu_setup(), digests.of_libraries()]), ask_backend)
+        )
+    except (ProcessLost, ImportError):  # the first model's result will say what is wrong
+        return 0
 
 
 def _share_out(

@@ -11,10 +11,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import psutil
 
+T = TypeVar("T")
 _POLL_SECONDS = 0.1
 _LAST_WORDS = 1500  # bytes
 # A process earns these by what it executes. Any other signal, such as SIGKILL or SIGTERM, was sent to it.
@@ -79,28 +80,35 @@ class Process:
                         pipes.unregister(self._answers)
                 elif self._warden.poll() is not None:
                     raise self._crash()
-                if (now := time.monotonic()) - checked >= _POLL_SECONDS:
+                if (now := time.monotonic()) - checked >= _POLL_SECONDS and not answer.endswith(b"\n"):
                     checked = now
                     self._enforce(now - start, seconds, memory)
         return bytes(answer)
 
     def memory(self) -> int:
         """Bytes held by the process and its descendants, without mapped files, which workers share."""
-        total = 0
-        with contextlib.suppress(psutil.Error):
-            for process in psutil.Process(self._warden.pid).children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    held = process.memory_info()
-                    total += held.rss - getattr(held, "shared", 0)
-        return total
+        return sum(held.rss - getattr(held, "shared", 0) for held in self._ask_each(psutil.Process.memory_info))
 
     def close(self) -> None:
         self._warden.terminate()
+        self._warden.send_signal(signal.SIGCONT)  # it cannot end while it is suspended
         self._warden.wait()
         with contextlib.suppress(OSError):  # in case the warden was itself killed
             os.killpg(self._warden.pid, signal.SIGKILL)
         for pipe in (self._input, self._answers, self._log):
             pipe.close()
+
+    def _is_suspended(self) -> bool:
+        return psutil.STATUS_STOPPED in self._ask_each(psutil.Process.status)
+
+    def _ask_each(self, question: Callable[[psutil.Process], T]) -> list[T]:
+        """Of the process and its descendants, any of which may end at any moment."""
+        answers = []
+        with contextlib.suppress(psutil.Error):
+            for process in psutil.Process(self._warden.pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    answers.append(question(process))
+        return answers
 
     def _send(self, unsent: bytes) -> bytes:
         """Returns what is left."""
@@ -118,7 +126,7 @@ class Process:
         if self._stopped():
             raise CancelledError
         if elapsed > seconds:
-            raise ProcessLost("timeout", f"ran past the time limit of {seconds:g} s")
+            raise ProcessLost("timeout", f"ran past the time limit of {seconds:g} s", accident=self._is_suspended())
         if memory < math.inf and self.memory() > memory:
             raise ProcessLost("out-of-memory", f"passed the memory limit of {memory / 2**20:,.0f} MB")
 

@@ -68,9 +68,9 @@ class Runner:
         self.options, self._strict, self._confined = options, strict, confinement is not None
         self._echo = echo
         self.limits = Limits(options.time_limit, options.memory_bytes, confinement)
-        cache = Cache(enabled=options.cache and not options.debug)
-        self.store = ReplyStore(cache)
-        self._planner = Planner(cache, confined=self._confined)
+        self._cache = Cache(enabled=options.cache and not options.debug)
+        self.store = ReplyStore(self._cache)
+        self._planner = Planner(self._cache, confined=self._confined)
         self._published = functools.cache(self._publish)
         self._workers: Pool | Cluster | None = None
         self._runs: list[Reuse] = []
@@ -88,7 +88,7 @@ class Runner:
     def entries(self, specs: Specs) -> list[Entry]:
         for fault in catalogue.faults():
             note(fault)
-        return resolve(specs, self.scratch, self._describe)
+        return resolve(specs, self.scratch, self._describe, in_this_process=self.options.debug)
 
     def run(
         self,
@@ -226,7 +226,7 @@ class Runner:
             return Pool(1, self.limits, in_this_process=True)
         size = self.options.jobs
         if size is None and not self._confined:  # the sandbox has no GPU
-            size = usable_gpus({job.backend for job in jobs}, self.scratch)
+            size = min(usable_gpus(backend, self.scratch, self._cache) for backend in {job.backend for job in jobs})
         size = size or machine.cpu_workers(large_models=any(job.model.size > _LARGE_MODEL_BYTES for job in jobs))
         return Pool(min(size, len({job.model.path for job in jobs})), self.limits)
 

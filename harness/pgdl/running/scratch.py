@@ -31,6 +31,12 @@ class Caller:
     import_path: list[str]
 
     @classmethod
+    def this_process(cls) -> "Caller":
+        # An entry that is no path is a sign to some import hook, and stays as it is.
+        import_path = [str(Path(entry).absolute() if Path(entry).exists() else entry) for entry in sys.path]
+        return cls(dict(os.environ), str(Path.cwd()), import_path)
+
+    @classmethod
     def recorded_in(cls, scratch: Path) -> "Caller":
         return cls(**json.loads((scratch / _CALLER_FILE).read_text()))
 
@@ -58,8 +64,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     try:
         with filelock.FileLock(folder / "lock"):
             _started_marker(folder).touch()
-            caller = Caller(dict(os.environ), str(Path.cwd()), [str(Path(entry).absolute()) for entry in sys.path])
-            (folder / _CALLER_FILE).write_text(json.dumps(asdict(caller)))
+            (folder / _CALLER_FILE).write_text(json.dumps(asdict(Caller.this_process())))
             yield folder
     finally:
         temporary.cleanup()

@@ -20,6 +20,7 @@ from pgdl.plugins.authored import is_authored_module, names_in
 from pgdl.plugins.measure import Measure
 from pgdl.progress import note
 
+_LOOKUPS_BY_TEXT = {"getattr", "globals", "vars", "eval", "__dict__"}
 _STATE_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__")
 
 
@@ -37,16 +38,14 @@ def pack(item: Measure) -> bytes:
             raise InputError(
                 f"{item.name} cannot be sent to a worker ({error}). Make what it uses inside it, or pass debug=True."
             )
-        assignments, left_behind = [], []
-        while survey.unvisited:
-            for assignment in _present_state(survey.unvisited.pop()):
+        assignments = []
+        while candidates := survey.new_assignments():
+            for assignment in candidates:
+                target, name, _ = assignment
                 if survey.try_to_pickle(assignment) is None:
                     assignments.append(assignment)
-                elif isinstance(assignment.target, ModuleType):
-                    left_behind.append(assignment)
-        for module, name, _ in left_behind:
-            if name in survey.names:
-                note(f"{module.__name__}.{name} cannot be sent to a worker, which gets what importing it gives.")
+                elif isinstance(target, ModuleType) and name in survey.names:
+                    note(f"{target.__name__}.{name} cannot be sent to a worker, which gets what importing it gives.")
         return bytes(cloudpickle.dumps((item, assignments)))
 
 
@@ -62,9 +61,9 @@ class _Survey(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self, home_package: str) -> None:
         super().__init__(_Discard(), protocol=5, buffer_callback=lambda _: None)
-        self.unvisited: list[Any] = []
         self.names: set[str] = set()  # all that the author's code mentions
-        self._seen: dict[int, Any] = {}
+        self._holders: dict[int, Any] = {}  # the modules, classes and functions, by id
+        self._listed: set[tuple[int, str]] = set()  # their attributes that `new_assignments` has given
         # The measure's own package is the author's even if it is installed.
         self._home = None if home_package in ("pgdl", *sys.stdlib_module_names) else home_package
 
@@ -75,6 +74,16 @@ class _Survey(cloudpickle.Pickler):  # type: ignore[misc]
             self.clear_memo()
             return error
         return None
+
+    def new_assignments(self) -> list[_Assignment]:
+        """The present state of all that has been found, less what was given before. Pickling it may find more."""
+        assignments = []
+        for holder in list(self._holders.values()):
+            for name, value in _present_state(holder, self.names).items():
+                if (id(holder), name) not in self._listed:
+                    self._listed.add((id(holder), name))
+                    assignments.append(_Assignment(holder, name, value))
+        return assignments
 
     def reducer_override(self, value: Any) -> Any:
         by_value = super().reducer_override(value)
@@ -89,9 +98,9 @@ class _Survey(cloudpickle.Pickler):  # type: ignore[misc]
                 for name in sorted(names):  # it may import these as it runs, and names from them
                     self._meet_module(name)
                     self._meet_module(f"{value.__globals__.get('__package__')}.{name}")
-            if by_value is NotImplemented:
+            if by_value is NotImplemented and "<locals>" not in value.__qualname__:
                 self._meet_module(value.__module__)
-                self._meet(value)
+                self._holders[id(value)] = value
         return by_value
 
     def _is_authors(self, module: str | None) -> bool:
@@ -100,12 +109,7 @@ class _Survey(cloudpickle.Pickler):  # type: ignore[misc]
     def _meet_module(self, name: str) -> None:
         by_value = name == "__main__" or name.partition(".")[0] in cloudpickle.list_registry_pickle_by_value()
         if name in sys.modules and self._is_authors(name) and not by_value:
-            self._meet(sys.modules[name])
-
-    def _meet(self, holder: Any) -> None:
-        if id(holder) not in self._seen:
-            self._seen[id(holder)] = holder
-            self.unvisited.append(holder)
+            self._holders[id(sys.modules[name])] = sys.modules[name]
 
 
 class _Discard(io.RawIOBase):
@@ -113,15 +117,19 @@ class _Discard(io.RawIOBase):
         return memoryview(contents).nbytes
 
 
-def _present_state(holder: Any) -> list[_Assignment]:
-    if isinstance(holder, enum.EnumType):
-        return []  # its members cannot be assigned
+def _present_state(holder: Any, names: set[str]) -> dict[str, Any]:
+    """Of a module, only what code that mentions these names could read: the rest may be large."""
     attributes = {name: value for name, value in getattr(holder, "__dict__", {}).items() if _is_state(name, value)}
+    if isinstance(holder, ModuleType):
+        any_name = not names.isdisjoint(_LOOKUPS_BY_TEXT)
+        return {
+            name: value for name, value in attributes.items() if name in names or (any_name and not callable(value))
+        }
     if isinstance(holder, FunctionType):
-        attributes |= {name: getattr(holder, name) for name in _STATE_OF_A_FUNCTION}
-    elif not isinstance(holder, ModuleType | type):
-        return []
-    return [_Assignment(holder, name, value) for name, value in attributes.items()]
+        return attributes | {name: getattr(holder, name) for name in _STATE_OF_A_FUNCTION}
+    if isinstance(holder, type):
+        return {} if isinstance(holder, enum.EnumType) else attributes  # an enumeration's members cannot be assigned
+    return {name: value for name, value in attributes.items() if name == "__wrapped__"}  # as from functools.cache
 
 
 def _is_state(name: str, value: Any) -> bool:

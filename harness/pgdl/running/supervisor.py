@@ -131,7 +131,10 @@ class Supervisor:
             seconds = left if lost.status == "timeout" else 0.0
             reply = Reply(lost.status, reason=lost.reason, seconds=seconds, accident=lost.accident)
         if reply.status == "timeout" or (reply.status == "ok" and reply.seconds > left and not request.debug):
-            reply = Reply("timeout", reason=f"ran past the time limit of {allowed:g} s", seconds=reply.seconds)
+            # An answer comes late without the worker being killed if we were suspended, as by Ctrl-Z.
+            accident = reply.accident or reply.status == "ok"
+            reason = f"ran past the time limit of {allowed:g} s"
+            reply = Reply("timeout", reason=reason, seconds=reply.seconds, accident=accident)
         return replace(reply, stage=stage, reason=reply.reason and click.unstyle(reply.reason))
 
     def _engage(self, request: Request) -> _Engagement:
