@@ -52,6 +52,7 @@ def find(location: str | Path, split: Split, options: DataOptions) -> Found:
 def _training_beside(path: Path) -> Path | None:
     """For `data/test` or `test.csv`, the `data/train` or `train.csv` that decides how classes are numbered."""
     path = path.absolute()
+    path = path.parent if path.parent.name == path.name else path  # as unpacking an archive leaves it
     own = SplitName.of(path.name)
     if own.role in (None, "train"):
         return None
@@ -87,13 +88,15 @@ def _in_folder(listing: Listing, split: Split, options: DataOptions) -> Found:
     if shards := [name for name in listing.files if _SHARD.fullmatch(name)]:
         unpacked = [name for name in shards if not (name.endswith(".gz") and name[:-3] in shards)]
         return _of_split(path, unpacked, split, lambda files: _shards(str(path), files))
-    # Sorted so that, of a file that is there both packed and unpacked, the unpacked one is taken.
-    if idx := {match[1]: name for name in sorted(listing.files, reverse=True) if (match := _IDX.fullmatch(name))}:
+    unpacked_last = sorted(listing.files, key=lambda name: not name.endswith(".gz"))  # so it replaces a packed copy
+    if idx := {match[1]: name for name in unpacked_last if (match := _IDX.fullmatch(name))}:
         keys = {re.sub(r"^.*?(?=train|test|t10k|images|labels)", "", key): name for key, name in idx.items()}
         if len(keys) < len(idx):
             raise InputError(f"{path}: has {a_few(sorted(idx.values()))}. Keep those of one data set.")
         return _arrays(path, [path / name for name in keys.values()], list(keys), split, options)
     classes = folders.class_folders(listing, split)
+    if sum(map(bool, classes.members.values())) == 1 and any(map(_holds_a_whole_split, listing.files)):
+        return _other_files(listing, split, options)  # one folder of pictures beside a table is not a class
     if len(listing.folders) == 1 and not listing.images and _is_a_wrapper(listing.folders[0], classes):
         return _in_folder(Listing.of(listing.folders[0]), split, options)
     if files := [file for members in classes.members.values() for file in members]:
@@ -112,11 +115,15 @@ def _is_a_wrapper(folder: Path, classes: folders.ClassFolders) -> bool:
     return not inside.images and (len(inside.folders) > 1 or classes.split_inside)
 
 
+def _holds_a_whole_split(name: str) -> bool:
+    return bool(_TABLE.fullmatch(name)) or name.lower().endswith(".npz")
+
+
 def _other_files(listing: Listing, split: Split, options: DataOptions) -> Found:
     path = listing.path
     if arrays := [path / name for name in listing.files if name.lower().endswith(".npy")]:
         return _arrays(path, arrays, [file.stem for file in arrays], split, options)
-    if whole := [name for name in listing.files if _TABLE.fullmatch(name) or name.lower().endswith(".npz")]:
+    if whole := [name for name in listing.files if _holds_a_whole_split(name)]:
 
         def one_file(files: list[Path]) -> Found:
             if len(files) > 1 and all(file.suffix == ".parquet" for file in files):

@@ -47,11 +47,12 @@ def split_folders(listing: Listing) -> list[Path]:
     named = {folder: parsed for folder in listing.folders if (parsed := SplitName.of(folder.name)).role}
     if not named:
         return []
-    if not any(_holds_images(folder) for folder in listing.folders if folder not in named):
-        only_a_wrapper = len(named) == 1 and next(iter(named.values())).rest
-        return [] if only_a_wrapper else list(named)
     first = min(named, key=lambda folder: (named[folder].role != "train", named[folder].rest))
     inside, roles = Listing.of(first), {parsed.role for parsed in named.values()}
+    if not any(_holds_images(folder) for folder in listing.folders if folder not in named):
+        is_a_wrapper = len(named) == 1 and named[first].rest
+        are_classes = inside.images and len({parsed.rest for parsed in named.values()}) > 1  # bullet_train, test_tube
+        return [] if is_a_wrapper or are_classes else list(named)
     if not _holds_images(first):
         return list(named) if inside.files else []
     holds_classes = not inside.images and len(inside.folders) > 1

@@ -118,7 +118,7 @@ def _is_batched(dataset: Any) -> bool:
     import tensorflow as tf
 
     specs = tf.nest.flatten(dataset.element_spec)
-    shapes = [np.shape(part) for element in dataset.take(1) for part in tf.nest.flatten(element)]
+    shapes = [tuple(part.shape) for element in dataset.take(1) for part in tf.nest.flatten(element)]
     if not shapes or not all(shapes) or len({shape[0] for shape in shapes}) > 1 or max(map(len, shapes)) < 2:
         return False
     # Inputs alone could be one image, unless their first axis is left open or there are too many axes for that.

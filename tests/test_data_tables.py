@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import pgdl
+
+X = np.array([[1.5, 20, 1], [-0.25, 3000, 0], [3, 4, 1]])
+CLEAN = "length,count,ripe,kind\n1.5,20,1,pear\n-0.25,3000,0,NA\n3,4,1,fig\n"
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+def load(tmp_path, text, **reading):
+    (tmp_path / "t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    return pgdl.load_data(tmp_path / "t.csv", **{"label": "kind"} | reading)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        SEMICOLONS,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " | "),
+        SEMICOLONS.replace(".", ","),
+        CLEAN.replace("1.5", '"1,5"').replace("-0.25", '"-0,25"'),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "Fruit, as weighed\n\n" + SEMICOLONS,
+        "Fruit,,,\nby,me,,\n,,,\n" + CLEAN,
+        "sep=;\n" + SEMICOLONS,
+        CLEAN.replace("\n", "\n\n,,,\n  \n"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("kind", " Kind ").replace(",1,", ",TRUE,").replace(",0,", ",false,").replace("fig", " fig "),
+        ",length,count,ripe,kind\n0,1.5,20,1,pear\n1,-0.25,3000,0,NA\n2,3,4,1,fig\n",
+        CLEAN.replace("length,count,ripe", "0,1,2"),
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text):
+    data = load(tmp_path, text)
+    np.testing.assert_array_equal(data.x, X)
+    assert (data.kind, data.y.tolist(), data.encoding.class_names) == ("features", [2, 0, 1], ("NA", "fig", "pear"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("3000", '"3,000"'), "line 3 has '3,000' in 'count', where the comma could mark"),
+        (CLEAN.replace("3000", "many"), "line 3 has 'many' in 'count'"),
+        ("Fruit\n\n" + CLEAN.replace("3000", ""), "line 5 has no value in 'count'"),
+        (CLEAN + "4.25,3024,2,\n", "line 5 has no value in 'kind'"),
+        (CLEAN.replace("1.5", "1,5"), "line 2 has a value in column 5"),
+        (CLEAN.partition("\n")[2], "Add a header"),
+        (CLEAN.replace("kind", "kinds"), "did you mean 'kinds'"),
+        (CLEAN.replace("count", "ripe"), "two columns named 'ripe'"),
+        (CLEAN.replace("fig", "Pear"), "may be one class or two"),
+        (CLEAN.replace("fig", "é").encode("cp1252"), "not text in UTF-8"),
+        (CLEAN.encode("utf-16"), "not text in UTF-8"),
+        (CLEAN.partition("\n")[0], "has no rows"),
+        ("", "has no columns"),
+    ],
+)
+def test_a_faulty_or_ambiguous_table_is_refused_with_the_cause(tmp_path, text, message):
+    with pytest.raises(pgdl.InputError, match=message):
+        load(tmp_path, text)
+
+
+def test_the_user_names_labels_columns_and_classes(tmp_path):
+    with pytest.raises(pgdl.InputError, match="--label"):
+        load(tmp_path, CLEAN, label=None)
+    assert load(tmp_path, CLEAN.replace("kind", "Target"), label=None).encoding.label_column == "Target"
+    (tmp_path / "classes.txt").write_text("pear\nplum\nfig\nNA\n")
+    for classes in ("pear, plum,FIG,NA", tmp_path / "classes.txt", ["pear", "plum", "fig", "NA"]):
+        data = load(tmp_path, CLEAN, classes=classes, ignore="count")
+        assert (data.y.tolist(), data.x.tolist()) == ([0, 3, 2], X[:, [0, 2]].tolist())
+
+
+def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("pgdl.data.table_files.MAX_TEXT_BYTES", 20)
+    with pytest.raises(pgdl.InputError, match="larger than the limit"):
+        load(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv.gz"])
+def test_the_test_split_has_the_columns_classes_and_scale_of_the_training_set(tmp_path, suffix):
+    frame = pd.DataFrame(X, columns=list("abc")).assign(kind=["pear", "apple", "fig"])
+    write = pd.DataFrame.to_parquet if suffix == "parquet" else pd.DataFrame.to_csv
+    write(frame, tmp_path / f"train.{suffix}")
+    write(frame.iloc[[2, 0], ::-1], tmp_path / f"test.{suffix}")
+    for place in (tmp_path, tmp_path / f"test.{suffix}"):
+        test = pgdl.load_data(place, "test", label="kind", scale="standardize")
+        np.testing.assert_allclose(test.x, ((X - X.mean(axis=0)) / X.std(axis=0))[[2, 0]], atol=1e-5)
+        assert test.y.tolist() == [1, 2]
+
+
+def test_columns_of_lists_are_inputs(tmp_path):
+    columns = {"input_ids": [[5, 6, 0], [7, 8, 9]], "attention_mask": [[1, 1, 0], [1, 1, 1]], "label": [1, 0]}
+    pd.DataFrame(columns).to_parquet(tmp_path / "t.parquet")
+    data = pgdl.load_data(tmp_path / "t.parquet")
+    assert (data.kind, [field.name for field in data.fields]) == ("tokens", ["input_ids", "attention_mask"])
+    assert data.x.tolist() == [[5, 6, 0, 1, 1, 0], [7, 8, 9, 1, 1, 1]]
