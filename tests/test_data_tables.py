@@ -52,6 +52,8 @@ def test_a_table_as_people_save_it(tmp_path, text):
         (CLEAN.replace("kind", "kinds"), "did you mean 'kinds'"),
         (CLEAN.replace("count", "ripe"), "two columns named 'ripe'"),
         (CLEAN.replace("fig", "Pear"), "may be one class or two"),
+        (CLEAN.replace("fig", "pear."), "may be one class or two"),
+        (SEMICOLONS.replace(".", ",").replace("3000", "3.125"), "other numbers have points"),
         (CLEAN.replace("fig", "é").encode("cp1252"), "not text in UTF-8"),
         (CLEAN.encode("utf-16"), "not text in UTF-8"),
         (CLEAN.partition("\n")[0], "has no rows"),

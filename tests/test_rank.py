@@ -2,11 +2,14 @@ import shutil
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 import pgdl
 from helpers import MODELS, run, run_json, write
 from pgdl.scoring.ranking import Criterion, disagreement, order_models
+from pgdl.workflows.fitness import GUESSES
 
 
 def changed(folder, first=1.0, roll=0):
@@ -110,3 +113,101 @@ def test_unlabelled_inputs_at_another_scale_are_refused(task, tmp_path):
     np.save(tmp_path / "x.npy", 255 * pgdl.load_data(task, "test").x)
     with pytest.raises(pgdl.InputError, match="Preprocess both"):
         pgdl.rank(task, unlabelled=tmp_path / "x.npy")
+
+
+def linear_model(path, kernel, bias=None, shape=None):
+    model = keras.Sequential(
+        [keras.Input(shape or kernel.shape[:1]), keras.layers.Flatten(), keras.layers.Dense(kernel.shape[1])]
+    )
+    model.set_weights([kernel, np.zeros(kernel.shape[1]) if bias is None else np.array(bias)])
+    model.save(path)
+
+
+def test_only_a_measure_that_is_blind_to_underfitting_demotes(tmp_path):
+    """A fifth of the labels are wrong. One model reads the signal; the other also has a feature for each example."""
+    truth = np.arange(100) % 2
+    y = np.where(np.arange(100) < 20, 1 - truth, truth)
+    x = np.column_stack([2 * truth - 1, np.eye(100)]).astype(np.float32)
+    signal = np.outer(np.eye(101)[0], [-2, 2])
+    linear_model(tmp_path / "early.keras", signal)
+    linear_model(tmp_path / "memorized.keras", signal + np.vstack([[0, 0], 9 * np.eye(2)[y]]))
+
+    def size(net, data):
+        return np.abs(net.layers[0].kernel).sum()
+
+    gap, error = pgdl.measure(size, name="gap"), pgdl.measure(size, name="error", predicts_error=True)
+    blind, seeing, both = (pgdl.rank(tmp_path, (x, y), m, repeats=1, debug=True) for m in (gap, error, [gap, error]))
+    assert (blind.model[0], blind.status.tolist()) == ("memorized.keras", ["ok", "unfit"])
+    assert (seeing.model[0], seeing.status.tolist(), seeing.train_accuracy[0]) == ("early.keras", ["ok", "ok"], 0.8)
+    assert both.set_index("model").ranks["early.keras"] == {"gap": 2, "error": 1}
+    assert pgdl.rank(tmp_path, (x, y), repeats=1, debug=True).status.tolist() == ["ok", "ok"]
+
+
+def test_an_imbalanced_table_with_names_for_labels(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.random(2000) < 0.1
+    z = rng.normal(size=(2000, 2)) + np.outer(y, [2, 0])
+    table = pd.DataFrame(z * [40, 3] + 100, columns=["a", "b"]).assign(state=np.where(y, "ill", "well"))
+    table.to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    linear_model(tmp_path / "balanced.keras", np.array([[0, 2.3], [0, 0]]), [0, -2.2])
+    linear_model(tmp_path / "majority.keras", np.array([[0, 0], [0, 0.01]]), [0, -2.2])
+    command = ["rank", tmp_path, "--train", tmp_path / "t.csv", "--label", "state", "--debug", "--repeats", 1]
+
+    def reasons(*options):
+        return {row["model"]: row["reason"] for row in run_json(*command, *options)["ranking"]}
+
+    assert "Pass --scale=standardize" in reasons("--classes", "well,ill")["balanced.keras"]
+    assert "Pass --classes 'well,ill'" in reasons("--scale", "standardize")["balanced.keras"]
+    options = ["--scale", "standardize", "--classes", "well,ill"]
+    assert reasons(*options) == {"balanced.keras": None, "majority.keras": GUESSES}
+    printed = run(*command, *options).stdout
+    assert "(2 columns, 'a' to 'b'), standardized." in printed
+    assert "Classes, from the column 'state': 0 = well, 1 = ill." in printed
+
+
+def test_models_of_several_sizes_and_scales_share_a_folder_of_mixed_sizes(tmp_path):
+    """Each model tells dark from light by a threshold that lies between them only at its own scale."""
+    rng = np.random.default_rng(0)
+    for number in range(24):
+        (folder := tmp_path / "images" / ("dark", "light")[number % 2]).mkdir(parents=True, exist_ok=True)
+        pixels = rng.integers(-5, 5, (*rng.integers(8, 30, 2), 3)) + (10, 40)[number % 2]
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+
+    def save(name, shape, middle, slope):
+        model = keras.Sequential([keras.Input(shape), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2)])
+        model.set_weights([np.outer(np.eye(shape[2])[0], [0, slope]), np.array([0, -slope * middle])])
+        model.save(tmp_path / f"{name}.keras")
+
+    save("small-grey", (8, 8, 1), 25 / 255, 100)
+    save("imagenet", (16, 12, 3), (25 / 255 - 0.485) / 0.229, 20)
+    save("open", (None, None, 3), 25, 0.4)
+    ranking = pgdl.rank(tmp_path.glob("*.keras"), tmp_path / "images", "inverse-margin", image_size=10, debug=True)
+    assert ranking.train_accuracy.tolist() == [1, 1, 1]
+    assert ranking.set_index("model").inputs.to_dict() == {
+        "small-grey.keras": "as given",
+        "imagenet.keras": "standardized as ImageNet",
+        "open.keras": "scaled to [0, 255]",
+    }
+    assert (ranking.attrs["data"]["classes"], ranking.attrs["data"]["scaling"]) == (["dark", "light"], "divided by 255")
+    assert "(8x8x1, 16x12x3)" in ranking.attrs["notes"][0]
+
+
+def test_models_of_tokens_get_no_estimate_of_their_error(tmp_path):
+    ids = np.random.default_rng(0).integers(0, 3, (60, 6)) + 3 * (np.arange(60) % 2)[:, None]
+    for width in (1, 2):
+        layers = [keras.layers.Embedding(6, width), keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(2)]
+        model = keras.Sequential([keras.Input((6,), dtype="int32"), *layers])
+        model.set_weights([np.tile(np.arange(6)[:, None] - 2.5, width), np.tile([-1, 1], (width, 1)), np.zeros(2)])
+        model.save(tmp_path / f"{width}.keras")
+    ranking = pgdl.rank(tmp_path, (ids, np.arange(60) % 2), repeats=1, debug=True)
+    assert (ranking.attrs["measures"], ranking.status.tolist()) == (["inverse-margin"], ["ok", "ok"])
+    assert "no estimate of the test error" in ranking.attrs["notes"][0]
+    chosen = pgdl.rank(tmp_path, (ids, np.arange(60) % 2), "synthetic-holdout:predict=error", repeats=1, debug=True)
+    assert chosen.status.tolist() == ["failed", "failed"]
+
+
+def test_ranks_equal_those_of_pandas():
+    rng = np.random.default_rng(0)
+    values, demoted = rng.integers(0, 4, (20, 9)).astype(float), rng.random(9) < 0.4
+    expected = pd.DataFrame(values + 10 * demoted).rank(axis=1)
+    np.testing.assert_array_equal(Criterion("m", values, demoted).ranks(), expected)

@@ -23,6 +23,7 @@ class Encoding:
     channels_first: bool = False  # as they were stored; they are last now
     class_names: tuple[str, ...] = ()  # in the order of their indices, where classes have names
     label_values: tuple[int, ...] = ()  # those of the training set, where labels are numbers but not 0, 1, 2...
+    columns: tuple[str, ...] = ()  # of a table's inputs
     label_column: str | None = None
     scaling: str | None = None  # the name of any other that was applied
 

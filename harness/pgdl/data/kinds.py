@@ -1,5 +1,6 @@
 """What examples are (images, features or tokens), and how several inputs lie in one array."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,12 @@ class Field:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+def columns_of(fields: Sequence[Field]) -> dict[str, slice]:
+    """Where each field lies in a joined row."""
+    ends = itertools.accumulate(field.size for field in fields)
+    return {field.name: slice(end - field.size, end) for field, end in zip(fields, ends, strict=True)}
 
 
 def guess_kind(shape: Shape, dtype: Any) -> Kind:

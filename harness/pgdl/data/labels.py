@@ -1,5 +1,6 @@
 """From labels as people keep them (names, numbers or one-hot rows) to class indices."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,9 +41,9 @@ class Numbering:
                 )
             return labels
         distinct, inverse = np.unique(labels, return_inverse=True)
-        loosely = {known.casefold(): index for index, known in enumerate(self.names)}
+        loosely = {_loosely(known): index for index, known in enumerate(self.names)}
         exactly = {known: index for index, known in enumerate(self.names)}
-        found = {label: exactly.get(label, loosely.get(label.casefold())) for label in map(str, distinct.tolist())}
+        found = {label: exactly.get(label, loosely.get(_loosely(label))) for label in map(str, distinct.tolist())}
         unknown = [label for label, index in found.items() if index is None]
         if not unknown:
             return np.array(list(found.values()), np.int64)[inverse]
@@ -64,7 +65,9 @@ def plain_labels(labels: Array, count: int, name: str) -> Array:
             raise InputError(f"{name}: some labels are missing. Remove those examples.")
         labels = np.array(labels.tolist())
     if labels.dtype.kind in "US" and labels.shape[1:] == (1,):
-        return np.char.strip(np.char.decode(labels[:, 0], "utf-8") if labels.dtype.kind == "S" else labels[:, 0])
+        names = np.char.decode(labels[:, 0], "utf-8") if labels.dtype.kind == "S" else labels[:, 0]
+        distinct, inverse = np.unique(names, return_inverse=True)
+        return np.asarray(np.array([unicodedata.normalize("NFC", text.strip()) for text in distinct.tolist()])[inverse])
     if labels.dtype.kind in "biuf" and labels.ndim == 2:
         if labels.shape[1] > 1 and np.allclose(labels.sum(axis=1), 1, atol=1e-3):
             return np.asarray(labels.argmax(axis=1))
@@ -76,10 +79,15 @@ def plain_labels(labels: Array, count: int, name: str) -> Array:
     )
 
 
+def _loosely(label: str) -> str:
+    """Without case, width of letters, runs of spaces, or a final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+
+
 def _refuse_spellings(names: Sequence[str], name: str) -> None:
     seen: dict[str, str] = {}
     for label in names:
-        if (other := seen.setdefault(label.casefold(), label)) != label:
+        if (other := seen.setdefault(_loosely(label), label)) != label:
             raise InputError(
                 f"{name}: has the labels {other!r} and {label!r}, which may be one class or two. List the classes "
                 "in the order of the model's outputs with --classes."

@@ -167,7 +167,7 @@ class Contents:
         divisor = 255 if are_pixels and store.dtype == np.uint8 else 1
         transposed = are_pixels and not isinstance(store, ImageStore) and is_channels_first(store.shape[1:])
         pixel_range = store.pixel_range if isinstance(store, ImageStore) else divisor if divisor > 1 else None
-        encoding = Encoding(pixel_range, transposed, label_column=stored.label_column)
+        encoding = Encoding(pixel_range, transposed, columns=stored.columns, label_column=stored.label_column)
         if self._encoding:
             encoding = replace(self._encoding, pixel_range=None)  # `Data` is fed as it is
         identity = None if stored.borrowed else self.token

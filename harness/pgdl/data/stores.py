@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from pgdl.arrays import Array
-from pgdl.data.kinds import Field, Kind
+from pgdl.data.kinds import Field, Kind, columns_of
 from pgdl.data.rows import Shape, allocate, chunk_slices, fits_in_memory
 from pgdl.errors import InputError
 
@@ -141,9 +141,8 @@ def in_order_of(fields: tuple[Field, ...], stored: Stored, name: str) -> Stored:
         return stored
     if not set(fields) <= set(stored.fields):
         raise InputError(f"{name}: lacks some of {', '.join(f'{f.name} {f.shape}' for f in fields)}. Give them all.")
-    ends = dict(zip(stored.fields, itertools.accumulate(field.size for field in stored.fields), strict=True))
-    columns = np.concatenate([np.arange(ends[field] - field.size, ends[field]) for field in fields])
-    return replace(stored, inputs=np.asarray(stored.inputs)[:, columns], fields=fields)
+    x, columns = np.asarray(stored.inputs), columns_of(stored.fields)
+    return replace(stored, inputs=np.hstack([x[:, columns[field.name]] for field in fields]), fields=fields)
 
 
 def is_small(store: Store) -> bool:

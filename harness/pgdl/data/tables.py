@@ -154,9 +154,10 @@ def _has_decimal_commas(frame: pd.DataFrame, texts: "dict[str, pd.Series[str]]",
     if settled and not has_points:
         return True
     column, text = next(iter(with_commas.items()))
+    doubt = "and other numbers have points" if settled else "where the comma could mark decimals or thousands"
     raise InputError(
-        f"{name}: {_place(text, text.notna())} has {text.iloc[0]!r} in {column!r}, where the comma could mark "
-        "decimals or thousands. Write all numbers with one decimal mark, and nothing between thousands."
+        f"{name}: {_place(text, text.notna())} has {text.iloc[0]!r} in {column!r}, {doubt}. Write all numbers with "
+        "one decimal mark, and nothing between thousands."
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.data.examples import Data
-from pgdl.data.kinds import CHANNEL_COUNTS, Field, Kind, input_role, is_channels_first
+from pgdl.data.kinds import CHANNEL_COUNTS, Field, Kind, columns_of, input_role, is_channels_first
 from pgdl.data.rows import Rows, Shape
 from pgdl.errors import InputError
 from pgdl.network.network import Network
@@ -110,35 +110,37 @@ def _move_channels(rows: Rows, *, first: bool) -> Rows:
 
 
 def _arrange_fields(net: Network, fields: Sequence[Field], rows: Rows) -> Rows:
-    """The model's inputs joined in its own order. A mask or token types that the data lacks are made."""
-    if not fields and rows.shape[1:] == net.input_shape:
+    """The model's inputs joined in its own order. A mask or token types that the data lacks are made from the ids."""
+    if rows.shape[1:] == net.input_shape and (not fields or len(net.inputs) == 1):
         return rows  # joined already
     fields = fields or [Field("input 1", rows.shape[1:])]
-    matched = _match_fields([wanted.name for wanted in net.inputs], [field.name for field in fields])
-    ends = np.cumsum([field.size for field in fields])
-    columns = {field.name: slice(end - field.size, end) for field, end in zip(fields, ends, strict=True)}
-    ids = next(
-        (matched[wanted.name] for wanted in net.inputs if wanted.tokens and input_role(wanted.name) == "other"), None
-    )
-    for wanted in net.inputs:
-        name = matched[wanted.name] or (ids if input_role(wanted.name) != "other" else None)
-        if name is None or columns[name].stop - columns[name].start != math.prod(wanted.shape):
-            raise InputError(
-                f"the model takes the inputs {_listed(net.inputs)}, and the data has {_listed(fields)}. "
-                "Give one array for each input, under the model's name for it."
-            )
-
-    def one_input(batch: Array, name: str) -> Array:
-        if field := matched[name]:
-            return batch[:, columns[field]]
-        present: Array = batch[:, columns[ids or ""]] != 0
-        return present if input_role(name) == "mask" else np.zeros_like(present)
-
-    def arrange(batch: Array) -> Array:
-        return np.concatenate([one_input(batch.reshape(len(batch), -1), name) for name in matched], axis=1)
-
+    columns = columns_of(fields)
+    matched = _match_fields([wanted.name for wanted in net.inputs], list(columns))
+    looked_up = [wanted.name for wanted in net.inputs if wanted.tokens and input_role(wanted.name) == "other"]
+    ids = matched[looked_up[0]] if looked_up else None
+    made_from = {name: field or (None if input_role(name) == "other" else ids) for name, field in matched.items()}
+    sizes = {field.name: field.size for field in fields}
+    fits = all(sizes.get(made_from[wanted.name] or "") == math.prod(wanted.shape) for wanted in net.inputs)
+    # Of inputs that are not tokens, only names can say which to leave out.
+    is_a_guess = len(fields) > len(matched) and not ids and not matched.keys() <= columns.keys()
+    if not fits or is_a_guess:
+        wanted_inputs = _listed([Field(wanted.name, wanted.shape) for wanted in net.inputs])
+        raise InputError(
+            f"the model takes the inputs {wanted_inputs}, and the data has {_listed(fields)}. Give one array for "
+            "each input, under the model's name for it."
+        )
     if list(matched.values()) == list(columns):
         return rows.reshape(net.input_shape)
+
+    def one_input(batch: Array, name: str) -> Array:
+        values = batch.reshape(len(batch), -1)[:, columns[made_from[name] or ""]]
+        if matched[name]:
+            return values
+        return np.asarray(values != 0) if input_role(name) == "mask" else np.zeros_like(values)
+
+    def arrange(batch: Array) -> Array:
+        return np.concatenate([one_input(batch, name) for name in matched], axis=1)
+
     return rows.map(arrange, net.input_shape, name=repr((matched, fields, ids)))
 
 
@@ -147,21 +149,21 @@ def _match_fields(wanted: Sequence[str], given: Sequence[str]) -> dict[str, str 
     by_name = {name.casefold(): name for name in given}
     matched = {name: by_name.get(name.casefold()) for name in wanted}
 
-    def pair_off(inputs: Sequence[str], fields: Sequence[str]) -> None:
-        free = [field for field in fields if field not in matched.values()]
-        matched.update(zip([name for name in inputs if not matched[name]], free, strict=False))
+    def pair_off(*roles: str) -> None:
+        inputs = [name for name in wanted if input_role(name) in roles and not matched[name]]
+        fields = [name for name in given if input_role(name) in roles and name not in matched.values()]
+        matched.update(zip(inputs, fields, strict=False))
 
-    plain_inputs, plain_fields = ([name for name in names if input_role(name) == "other"] for names in (wanted, given))
-    for role in ("mask", "types"):
-        pair_off(
-            [name for name in wanted if input_role(name) == role], [name for name in given if input_role(name) == role]
-        )
-    if len(given) >= len(wanted) and (len(given) == len(wanted) or len(plain_fields) == len(given)):
-        pair_off(wanted, given)
-    else:
-        pair_off(plain_inputs, plain_fields)
+    pair_off("mask")
+    pair_off("types")
+    names_say_nothing = all(input_role(name) == "other" for name in given)
+    if len(given) == len(wanted) and names_say_nothing:
+        pair_off("mask", "types", "other")
+    pair_off("other")
+    if names_say_nothing or len(given) == len(wanted):
+        pair_off("mask", "types", "other")
     return matched
 
 
-def _listed(inputs: Sequence[object]) -> str:
-    return ", ".join("{name} {shape}".format(**vars(one)) for one in inputs)
+def _listed(fields: Sequence[Field]) -> str:
+    return ", ".join(f"{field.name} {field.shape}" for field in fields)

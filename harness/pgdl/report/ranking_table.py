@@ -37,7 +37,9 @@ def _data_notes(rows: Sequence[Row], data: Row | None) -> list[str]:
     if not data:
         return []
     nouns = {"images": "images", "features": "rows of features", "tokens": "rows of tokens"}
-    shape = "x".join(map(str, data["shape"]))
+    shape = "x".join(map(str, data["shape"])) + (", channels moved last" if data["channels_moved_last"] else "")
+    if columns := data["columns"]:
+        shape = f"{len(columns)} columns, {columns[0]!r} to {columns[-1]!r}" if len(columns) > 1 else repr(columns[0])
     exceptions = any(row["inputs"] not in (None, "as given", data["scaling"]) for row in rows)
     scaling = data["scaling"] + (", except as the inputs column says" if exceptions else "")
     column = f", from the column {data['label_column']!r}" if data["label_column"] else ""
