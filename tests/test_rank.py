@@ -47,7 +47,7 @@ def test_what_does_not_fit_or_load_is_explained_and_never_on_top(zoo, task):
         "rolled.keras": "wrong class order",
         "untrained": "little better than guessing",
         "other-shape.keras": "takes inputs of shape (5,)",
-        "corrupt.keras": "does not load",
+        "corrupt.keras": "is not a model",
     }
     assert {name: reason for name, reason in reasons.items() if reason not in by_name[name]["reason"]} == {}
     assert len(rows["taus_between_measures"]) == 1

@@ -18,6 +18,7 @@ from pgdl.network.network import Network
 SAMPLES = 5000  # for the training accuracy
 GUESSES = "does not fit the data: it is little better than guessing"
 _SCALE_SAMPLES = 256
+_KAPPA_NOISE = 0.035  # a smaller difference on that many examples shows nothing
 _CLASSES_SPELLED_OUT = 12
 
 
@@ -97,7 +98,8 @@ def _as_the_model_sees_it(network: Network, data: Data, fed: Data) -> Descriptio
 @dataclass(frozen=True)
 class _Quality:
     loss: float
-    accuracy: float
+    kappa: float
+    guesses: bool
 
     @classmethod
     def of(cls, network: Network, data: Data) -> "_Quality":
@@ -110,12 +112,13 @@ class _Quality:
         logits = np.nan_to_num(logits - logits.max(axis=1, keepdims=True), nan=-1e30, neginf=-1e30)
         log_probabilities = logits - np.log(np.maximum(np.exp(logits).sum(axis=1, keepdims=True), 1))
         loss = -np.mean(log_probabilities[np.arange(len(data)), data.y]) - 0.002 * log_probabilities.mean()
-        return cls(float(loss), float(np.mean(logits.argmax(axis=1) == data.y)))
+        predicted = logits.argmax(axis=1)
+        return cls(float(loss), _kappa(predicted, data.y), _guesses(predicted, data.y))
 
     def clearly_beats(self, other: "_Quality") -> bool:
-        more_accurate = self.accuracy > other.accuracy + 0.03 and self.loss < 0.8 * other.loss
-        less_absurd = other.loss > 1 and self.loss < other.loss / 2 and self.accuracy > other.accuracy - 0.02
-        return more_accurate or less_absurd
+        more_accurate = self.kappa > other.kappa + _KAPPA_NOISE and self.loss < 0.8 * other.loss
+        less_absurd = other.loss > 1 and self.loss < other.loss / 2 and self.kappa > other.kappa - _KAPPA_NOISE
+        return not self.guesses and (more_accurate or less_absurd)
 
 
 def _best_scaling(network: Network, data: Data) -> tuple[str | None, Scaling]:
@@ -123,7 +126,7 @@ def _best_scaling(network: Network, data: Data) -> tuple[str | None, Scaling]:
     data = replace(data, held_out=None, kind="features" if data.kind == "tokens" else data.kind)
     probe = data.sample(_SCALE_SAMPLES)
     as_given = _Quality.of(network, conform(network, probe))
-    if as_given.loss < 0.15 and as_given.accuracy > 0.98:
+    if as_given.loss < 0.15 and as_given.kappa > 0.97:
         return None, AS_GIVEN
     scalings, qualities = usual_scalings(data), {}
     for scale, scaling in scalings.items():
@@ -131,11 +134,13 @@ def _best_scaling(network: Network, data: Data) -> tuple[str | None, Scaling]:
             qualities[scale] = _Quality.of(network, conform(network, scaled(probe, scaling)))
         except InputError:  # a scale for colour, and a model for grey
             continue
-    scale = min(qualities, key=lambda name: qualities[name].loss)
-    guessing = np.unique(probe.y, return_counts=True)[1].max() / len(probe)
-    best = qualities[scale]
-    is_better = best.clearly_beats(as_given) and best.accuracy > min(guessing + 0.3, guessing + (1 - guessing) / 5)
-    return (scale, scalings[scale]) if is_better else (None, AS_GIVEN)
+    better = {scale: quality for scale, quality in qualities.items() if quality.clearly_beats(as_given)}
+    if not better:
+        return None, AS_GIVEN
+    best_kappa = max(quality.kappa for quality in better.values())
+    most_accurate = [scale for scale, quality in better.items() if quality.kappa >= best_kappa - _KAPPA_NOISE]
+    scale = min(most_accurate, key=lambda scale: better[scale].loss)
+    return scale, scalings[scale]
 
 
 def _kappa(predicted: Array, labels: Array) -> float:
@@ -151,7 +156,7 @@ def _kappa(predicted: Array, labels: Array) -> float:
 def _guesses(predicted: Array, labels: Array) -> bool:
     """With many classes, a low accuracy can still be many times that of a guess."""
     commonest_share = np.bincount(labels).max() / len(labels)
-    return bool(_kappa(predicted, labels) < 0.2 and np.mean(predicted == labels) < 3 * commonest_share)
+    return bool(_kappa(predicted, labels) < 0.2 and np.mean(predicted == labels) < max(0.1, 3 * commonest_share))
 
 
 def _wrong_order(predicted: Array, labels: Array, names: tuple[str, ...]) -> str | None:
