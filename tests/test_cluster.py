@@ -53,11 +53,11 @@ def test_same_values_with_a_worker_killed_midway(cluster, task, tmp_path):
 
 def test_limits_and_the_sandbox_hold_there_too(cluster, tmp_path, bubblewrap):
     task, secret = small_task(tmp_path, ["model_0", "model_1"]), write(tmp_path / "secret", "1")
-    measure_file(tmp_path / "entries/reader.py", f"return int(open({str(secret)!r}).read())")
+    measure_file(tmp_path / "entries/reader.py", f"return data.x.sum() + int(open({str(secret)!r}).read())")
     measure_file(tmp_path / "entries/sleeper.py", "time.sleep(600)")
-    board = pgdl.leaderboard(tmp_path / "entries", task, scheduler=cluster[0], time_limit=2)
+    board = pgdl.leaderboard(tmp_path / "entries", task, scheduler=cluster[0], time_limit=5, organizer=True)
     reader, sleeper = (failures[0] for failures in board.failures)
-    assert "FileNotFoundError" in reader["reason"]
+    assert f"No such file or directory: '{secret}'" in reader["reason"]
     assert sleeper["status"] == "timeout"
 
 

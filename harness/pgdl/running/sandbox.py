@@ -21,7 +21,7 @@ from pgdl.running.messages import OUTPUT_KEPT, Reply, Request, Stage
 from pgdl.running.process import Process, ProcessLost, serve_lines
 from pgdl.running.results import STATUSES
 
-_MODEL_FOLDER, _DATA_FOLDER = "/pgdl/model", "/pgdl/data"  # as the entry sees them
+_MODEL_FOLDER = "/pgdl/model"  # as the entry sees it
 SCRATCH_BYTES = 2**30
 _MAX_REPLY = 2**20
 _SYSTEM = [
@@ -87,7 +87,7 @@ class Sandbox:
             except (InputError, OSError) as error:
                 return Reply("bad-model", reason=str(error), accident=True)
         seen_as = _MODEL_FOLDER if model.is_dir() else f"{_MODEL_FOLDER}/model{model.suffix}"
-        inside = replace(request, model=seen_as, model_stamp="", data=_DATA_FOLDER, unlabelled=None, scratch="/tmp")
+        inside = replace(request, model=seen_as, model_stamp="", unlabelled=None, scratch="/tmp")
         start = time.perf_counter()
         answer = self._process.exchange(json.dumps([stage, asdict(inside)]).encode(), seconds, memory, _MAX_REPLY)
         try:
@@ -137,7 +137,7 @@ def _mounts(request: Request, confinement: Confinement, inbox: Path) -> list[str
     arguments += _masks(outermost, (*confinement.hidden, *bundled_tasks))
     arguments += ["--ro-bind", own_code, own_code]  # again: it may lie inside a masked folder
     arguments += _masks([Path(own_code)], confinement.hidden)
-    arguments += ["--ro-bind", str(inbox), _MODEL_FOLDER, "--ro-bind", request.data, _DATA_FOLDER]
+    arguments += ["--ro-bind", str(inbox), _MODEL_FOLDER, "--ro-bind", request.data, request.data]
     return [*arguments, "--remount-ro", "/"]
 
 
