@@ -1,12 +1,13 @@
 import json
 import os
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 import pgdl
-from helpers import MODELS, edit_json, reference_of, write
+from helpers import MODELS, edit_json, reference_of, small_task, write
 
 MARKUP = "<img src=x onerror=window.ran=1><b>&amp;"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -23,7 +24,7 @@ def browser():
 def visit(browser, file, width):
     page, faults = browser.new_page(viewport={"width": width, "height": 800}), []
     page.on("pageerror", faults.append)
-    page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
+    page.on("request", lambda request: request.url.startswith((file.as_uri(), "blob:")) or faults.append(request.url))
     page.goto(file.as_uri())
     page.wait_for_selector(".point", state="attached")
     assert faults == []
@@ -50,7 +51,15 @@ def test_scores_sort_recolour_and_keep_names_as_text(browser, task, tmp_path, wi
     page.select_option("#colour", MARKUP)
     assert page.locator("#scatter .legendtext").all_text_contents() == [f"</script>{level}" for level in range(3)]
     assert page.locator("#scatter .point").count() == 6
-    assert page.locator("#heat-map .ytick").first.text_content().startswith("<img src=x")
+    assert page.locator("#intervals .ytick").first.text_content().startswith("<img src=x")
+    assert (page.locator("#heat-map").count(), "shuffled" in page.locator(".meanings").inner_text()) == (0, True)
+    for name, start in (("SVG", b"<svg"), ("PNG", b"\x89PNG")):
+        with page.expect_download() as saving:
+            page.get_by_role("button", name=name).first.click()
+        assert saving.value.path().read_bytes().startswith(start)
+    texts = [element.text for element in ElementTree.parse(tmp_path / "out/scores.svg").iter()]
+    assert {MARKUP, "chance", "score and 95% interval"} <= set(texts)
+    assert (tmp_path / "out/scores.pdf").read_bytes().startswith(b"%PDF")
     assert "partial on toy: missing (model_0)" in page.locator("details").inner_text()
 
 
@@ -62,3 +71,13 @@ def test_leaderboard_and_ranking_pages(browser, task, tmp_path):
     pgdl.rank(task, measures=["path-norm", "parameter-norm"], debug=True, out=tmp_path / "rank")
     assert visit(browser, tmp_path / "rank/report.html", 375).locator("#values .point").count() == 6
     assert {path.name for path in (tmp_path / "rank").glob("[!.]*")} == {"ranking.json", "ranking.csv", "report.html"}
+
+
+def test_several_tasks_get_a_heat_map_and_a_sweep_its_curve(browser, task, tmp_path):
+    both = small_task(task.parents[1], name="other").parent
+    pgdl.score(both, "inverse-margin:samples=20/40/80", debug=True, out=tmp_path / "out")
+    page = visit(browser, tmp_path / "out/report.html", 1280)
+    assert page.locator("#sweep-1 .xtick").all_text_contents() == ["20", "40", "80"]
+    assert page.locator("#heat-map .xtick").all_text_contents() == ["other", "toy"]
+    page.select_option("#panel", "toy")
+    assert page.locator("#intervals .errorbar").count() == 3

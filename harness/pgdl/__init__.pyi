@@ -29,5 +29,6 @@ from .workflows.check_task import list_tasks as list_tasks
 from .workflows.codabench.bundle import export_task as export_task
 from .workflows.leaderboard import leaderboard as leaderboard
 from .workflows.rank import rank as rank
+from .workflows.score import compare as compare
 from .workflows.score import predict as predict
 from .workflows.score import score as score

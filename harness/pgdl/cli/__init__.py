@@ -51,7 +51,7 @@ def pgdl() -> None:
     """Score complexity measures against the generalization of trained Keras models."""
 
 
-for command in (scoring.score, scoring.predict, rank.rank, leaderboard.leaderboard):
+for command in (scoring.score, scoring.compare, scoring.predict, rank.rank, leaderboard.leaderboard):
     pgdl.add_command(command)
 for command in (measures.measures, tasks.tasks, tasks.cache):
     pgdl.add_command(command)

@@ -24,8 +24,7 @@ def leaderboard(style: str, **arguments: Any) -> None:
     An entry is a kit folder or zip, a .py plugin, or ready .predict files. Each runs in a sandbox.
     """
     rows = show("leaderboard", pgdl.leaderboard(**arguments), style, tables.leaderboard)
-    for row in rows:
-        report_failures(row["submission"], (f | {"model": f"{f['task']}/{f['model']}"} for f in row["failures"]))
+    report_failures({"measure": row["submission"]} | failure for row in rows for failure in row["failures"])
     if not arguments["organizer"] and any(row["failures"] for row in rows):
         click.echo("Add --organizer to see the entries' own error messages.", err=True)
     finish([row for row in rows if row["status"] != "ok"])

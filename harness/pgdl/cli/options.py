@@ -39,16 +39,21 @@ def _post_mortem(command: Command) -> Command:
 
 def measure_option(default: str) -> Callable[[Command], Command]:
     help = (
-        f"A name with parameters (name:key=value,...), all, a .py file, or a kit folder or zip. Repeatable. {default}"
+        "A name with parameters (name:key=value,...), all, a .py file, or a kit folder or zip. Repeatable; "
+        f"key=1/2/3 sweeps a parameter. {default}"
     )
     return click.option("-m", "--measure", "measures", multiple=True, metavar="M", help=help)
 
 
 format_option = click.option(
-    "--format", "style", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True
+    "--format",
+    "style",
+    type=click.Choice(["table", "json", "csv", "markdown", "latex"]),
+    default="table",
+    show_default=True,
 )
 out_option = click.option(
-    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Also write JSON, CSV and an HTML report here."
+    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Also write JSON, CSV and a report here."
 )
 scoring_options = _all_of(
     click.option("--metric", type=click.Choice(["cmi", "cmi-v1"]), default="cmi", show_default=True),

@@ -1,4 +1,4 @@
-"""`pgdl score` and `pgdl predict`."""
+"""`pgdl score`, `pgdl compare` and `pgdl predict`."""
 
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,15 @@ from pgdl.cli.output import finish, report_failures, show
 from pgdl.report import tables
 
 _DEFAULT = " [default: geometric-mean-noise-stability]"
+_predictions_option = click.option(
+    "--predictions", multiple=True, metavar="DIR", help="Score existing .predict files. Repeatable."
+)
 
 
 @click.command()
 @click.argument("tasks", nargs=-1, metavar="[TASK]...")
 @measure_option(_DEFAULT)
-@click.option("--predictions", multiple=True, metavar="DIR", help="Score existing .predict files. Repeatable.")
+@_predictions_option
 @scoring_options
 @out_option
 @running_options()
@@ -26,9 +29,25 @@ def score(style: str, **arguments: Any) -> None:
     TASK is a task's folder, an input_data folder or an archive's root. With none, the bundled task.
     """
     rows = show("scores", pgdl.score(**arguments), style, tables.scores)
-    for row in rows:
-        report_failures(f"{row['measure']} on {row['task']}", row["failures"])
+    report_failures(row | failure for row in rows for failure in row["failures"])
     finish([row for row in rows if row["partial"]])
+
+
+@click.command()
+@click.argument("tasks", nargs=-1, metavar="[TASK]...")
+@measure_option("")
+@_predictions_option
+@scoring_options
+@running_options()
+def compare(style: str, **arguments: Any) -> None:
+    """Tell whether one measure scores better than another.
+
+    Gives the first measure's score minus each other's, with the 95% interval of that difference.
+    """
+    frame = pgdl.compare(**arguments)
+    show("differences", frame, style, tables.differences)
+    report_failures(frame.attrs["failures"])
+    finish(frame.attrs["failures"])
 
 
 @click.command()
@@ -39,6 +58,5 @@ def score(style: str, **arguments: Any) -> None:
 def predict(style: str, **arguments: Any) -> None:
     """Compute a measure's values; needs no reference data."""
     failed = [row for row in show("results", pgdl.predict(**arguments), style, tables.results) if row["value"] is None]
-    for measure, task in dict.fromkeys((row["measure"], row["task"]) for row in failed):
-        report_failures(f"{measure} on {task}", (r for r in failed if (r["measure"], r["task"]) == (measure, task)))
+    report_failures(failed)
     finish(failed)

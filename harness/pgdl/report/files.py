@@ -8,12 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from pgdl.report import charts
 from pgdl.report.folder import OutputFolder
 from pgdl.report.pictures import WITH_PNG, figure_files, figure_names
 from pgdl.report.spreadsheet import rows_to_csv
 
 FORMAT_VERSION = 1
 PAGE = "report.html"
+_WITH_SCORES = ("scores", "leaderboard")
 
 
 def frame_of(rows: Sequence[Any], **attributes: Any) -> pd.DataFrame:
@@ -53,14 +55,29 @@ def table_files(key: str, frame: pd.DataFrame) -> dict[str, str | bytes]:
     return {f"{key}.json": to_json(key, frame), f"{key}.csv": rows_to_csv(records(frame))}
 
 
-def report_names(key: str) -> list[str]:
-    return [*table_names(key), PAGE]
+def report_names(key: str, *, sweeps: bool = False) -> list[str]:
+    figures = (figure_names(key) if key in _WITH_SCORES else []) + (figure_names("sweep") if sweeps else [])
+    return [*table_names(key), PAGE, *figures]
 
 
-def report_files(key: str, frame: pd.DataFrame, charts: dict[str, Any]) -> dict[str, str | bytes]:
+def report_files(key: str, frame: pd.DataFrame, details: dict[str, Any]) -> dict[str, str | bytes]:
+    """`details` is what the page plots beyond the frame's own rows."""
     from pgdl.report.page import render_page
 
-    return table_files(key, frame) | {PAGE: render_page(key, records(frame), frame.attrs, plain_data(charts))}
+    rows, contents = records(frame), table_files(key, frame)
+    if key in _WITH_SCORES:
+        from pgdl.report.figures import figures
+
+        panels, sweeps = charts.score_panels(key, rows, frame.attrs), charts.sweep_panels(rows, frame.attrs)
+        axis = charts.score_axis(frame.attrs)
+        contents |= figures(key, panels, sweeps, axis)
+        details = details | {
+            "panels": panels,
+            "sweeps": sweeps,
+            "axis": axis,
+            "by_task": charts.by_task(key, rows, frame.attrs),
+        }
+    return contents | {PAGE: render_page(key, rows, frame.attrs, plain_data(details))}
 
 
 def reserve_report(out: str | Path | None, key: str) -> OutputFolder | None:
@@ -72,8 +89,8 @@ def reserve_report(out: str | Path | None, key: str) -> OutputFolder | None:
     return folder
 
 
-def write_report(folder: OutputFolder, key: str, frame: pd.DataFrame, charts: dict[str, Any]) -> None:
-    folder.write({key: report_files(key, frame, charts)})
+def write_report(folder: OutputFolder, key: str, frame: pd.DataFrame, details: dict[str, Any]) -> None:
+    folder.write({key: report_files(key, frame, details)})
 
 
 def reserve_frame(out: str | Path, key: str, *, figure: bool) -> None:

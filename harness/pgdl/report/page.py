@@ -7,6 +7,7 @@ import jinja2
 
 from pgdl.progress import printable
 from pgdl.report import ranking_table, tables
+from pgdl.report.glossary import meanings
 
 _PAGES = {
     "scores": ("Scores of complexity measures", tables.scores),
@@ -22,7 +23,8 @@ def render_page(
     """`charts` is what `report.js` plots; with None the page has tables alone."""
     from plotly.offline import get_plotlyjs
 
-    title, table = _PAGES[key]
+    title, make_table = _PAGES[key]
+    table = make_table(rows, attributes)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pgdl"),
         autoescape=True,
@@ -31,8 +33,10 @@ def render_page(
     templates.policies["json.dumps_kwargs"] = {}  # keep the order of the keys
     return templates.get_template("report/page.html").render(
         title=title,
-        table=table(rows, attributes),
+        table=table,
+        meanings=meanings([column.title for column in table.columns], attributes.get("target")),
         failures=_failures(rows),
+        passed_over=tables.passed_over_notes(attributes.get("passed_over", ())),
         attributes=attributes,
         charts=charts,
         plotly=get_plotlyjs() if charts else "",

@@ -1,6 +1,7 @@
 """Matplotlib figures as files."""
 
 import io
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,8 @@ def figure_files(stem: str, figure: Any, formats: Sequence[str] = FOR_PRINT) -> 
     import matplotlib
 
     contents = {}
-    with matplotlib.rc_context(_SETTINGS):
+    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # one for each letter of a name in Chinese
         for suffix in formats:
             figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=130)
             contents[f"{stem}.{suffix}"] = buffer.getvalue()

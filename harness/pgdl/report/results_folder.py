@@ -25,9 +25,11 @@ class ResultsFolder:
         self._recorded = recorded_in(root) if self._in_place else []
         self._folder = OutputFolder(out, replaces=["scores"] if self._in_place else ["results", "scores"])
         self._homes: dict[str, str] = {}
+        self._tasks: Sequence[str] = ()
 
     def reserve(self, computed: Sequence[str], tasks: Sequence[str], report_names: Sequence[str] = ()) -> None:
         """Call it before the `computed` measures run. A run with `report_names` writes scores too."""
+        self._tasks = tasks
         measures = [*(measure.name for measure in self._stored), *computed]
         arriving = [measure for measure in measures if measure not in self._in_place]
         self._homes = self._in_place | measure_homes(arriving, taken=self._in_place.values())
@@ -50,7 +52,9 @@ class ResultsFolder:
     ) -> None:
         score_files = dict(report or {})
         for measure in dict.fromkeys(row.measure for row in scores):
-            counted = {row.task: row.counted for row in scores if row.measure == measure}
+            counted = dict.fromkeys(self._tasks, 0.0) | {
+                row.task: row.counted for row in scores if row.measure == measure
+            }
             score_files[self._kit_scores_name(measure)] = kit_scores_text(counted, seconds)
         self._folder.write({"results": self._result_files(results), "scores": score_files})
 

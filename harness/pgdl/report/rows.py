@@ -59,6 +59,42 @@ class MeanRow:
 
 
 @dataclass(frozen=True)
+class DifferenceRow:
+    """The score of `measure` minus that of `against`, on a task or, where `task` is "mean", over all of them."""
+
+    measure: str
+    against: str
+    task: str
+    score: float
+    score_against: float
+    difference: float
+    low: float | None
+    high: float | None
+    tied: bool  # whether the interval holds zero
+    partial: bool  # whether either score counts a partial task as zero
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    """A measure that `all` brought in, and that cannot apply to a task."""
+
+    measure: str
+    task: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One measure at several values of one parameter."""
+
+    measure: str
+    fixed: str  # its other settings, as "key=value,key=value"
+    parameter: str
+    values: list[str]
+    measures: list[str]  # the label of the rows at each value
+
+
+@dataclass(frozen=True)
 class EntryFailure:
     task: str
     model: str

@@ -17,6 +17,7 @@ from pgdl.plugins import catalogue as plugins
 from pgdl.plugins.identity import identify
 from pgdl.plugins.measure import Measure, measure
 from pgdl.running import digests
+from pgdl.running.sweeps import swept_settings
 
 if TYPE_CHECKING:
     import pydantic
@@ -156,10 +157,28 @@ def split_spec(spec: str) -> tuple[str, dict[str, str]]:
 
 def _named(spec: str | Path, scratch: Path, describe_file: DescribeFile) -> list[Entry]:
     name, settings = split_spec(str(spec))
+
+    def at(chosen: dict[str, str]) -> list[Entry]:
+        return _named(name, chosen, scratch, describe_file, is_path=isinstance(spec, Path))
+
+    def accepts(chosen: dict[str, str]) -> bool:
+        try:
+            return bool(at(chosen))
+        except InputError:
+            return False
+
+    entries = [entry for chosen in swept_settings(settings, accepts) for entry in at(chosen)]
+    names = [entry.name for entry in entries]
+    return sorted(entries, key=lambda entry: names.index(entry.name))  # each measure's sweep stays together
+
+
+def _named(
+    name: str, settings: dict[str, str], scratch: Path, describe_file: DescribeFile, *, is_path: bool
+) -> list[Entry]:
     path = Path(name).expanduser()
     if name == "all":
         return _all_installed(settings)
-    looks_like_path = isinstance(spec, Path) or os.sep in name or path.suffix in (".py", ".zip")
+    looks_like_path = is_path or os.sep in name or path.suffix in (".py", ".zip")
     if not looks_like_path and (name in plugins.catalogue() or not path.exists()):
         return [_installed(name, settings)]
     if not path.exists():

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few
-from pgdl.report.rows import Failure, MeanRow, ScoreRow
+from pgdl.report.rows import DifferenceRow, Failure, MeanRow, PassedOver, ScoreRow
 from pgdl.running import digests
 from pgdl.running.options import Options
 from pgdl.running.results import Result
@@ -76,12 +76,20 @@ class Judge:
                 "entries, or remove those models."
             )
 
-    def __call__(self, results: Sequence[Result]) -> list[Verdict]:
+    def __call__(self, results: Sequence[Result], passed_over: Sequence[PassedOver] = ()) -> list[Verdict]:
         """A verdict for each measure, in the order of the results."""
         by_measure: dict[str, list[Result]] = {}
         for result in results:
             by_measure.setdefault(result.measure, []).append(result)
-        return [self._verdict(measure, own) for measure, own in by_measure.items()]
+        return [
+            self._verdict(measure, own, {item.task for item in passed_over if item.measure == measure})
+            for measure, own in by_measure.items()
+        ]
+
+    @property
+    def bins(self) -> dict[str, dict[str, list[str]]]:
+        """For each task that has continuous hyperparameters, the ranges into which each was put."""
+        return {name: bins for name, scorer in self.scorers.items() if (bins := scorer.reference.bins())}
 
     def chart_data(self, verdicts: Sequence[Verdict]) -> dict[str, Any]:
         """What the report plots the values against. It holds the answers."""
@@ -95,9 +103,12 @@ class Judge:
         }
         return {"scores": score_rows(verdicts), "tasks": tasks, "target": self._target}
 
-    def _verdict(self, measure: str, results: list[Result]) -> Verdict:
+    def _verdict(self, measure: str, results: list[Result], tasks_passed_over: set[str]) -> Verdict:
         rows, scores = [], {}
         for task, scorer in self.scorers.items():
+            if task in tasks_passed_over:  # it gets no row, and counts as zero in the mean
+                scores[task] = Score(models=0, missing=len(scorer.reference.models))
+                continue
             given = {result.model: result for result in results if result.task == task}
             self.require_known(task, given, f"for which {measure} gives a value")
             reason = "the reference lists it, and it has no folder or prediction"
@@ -112,6 +123,30 @@ class Judge:
 
 def score_rows(verdicts: Iterable[Verdict]) -> list[ScoreRow]:
     return [row for verdict in verdicts for row in verdict.rows]
+
+
+def differences(first: Verdict, second: Verdict) -> list[DifferenceRow]:
+    """A row for each task, and with several one for their mean."""
+
+    def row(task: str, tasks: Sequence[str]) -> DifferenceRow:
+        ours, theirs = ([verdict.scores[name] for name in tasks] for verdict in (first, second))
+        one, other = Overall.of(ours), Overall.of(theirs)
+        difference = one.minus(other)
+        return DifferenceRow(
+            measure=first.measure,
+            against=second.measure,
+            task=task,
+            score=one.score,
+            score_against=other.score,
+            difference=difference.score,
+            low=difference.low,
+            high=difference.high,
+            tied=difference.tied,
+            partial=any(score.partial for score in ours + theirs),
+        )
+
+    rows = [row(task, [task]) for task in first.scores]
+    return [*rows, row("mean", list(first.scores))] if len(rows) > 1 else rows
 
 
 def _score_row(score: Score, results: list[Result]) -> ScoreRow:

@@ -75,7 +75,13 @@ def leaderboard(
     if not organizer:
         board, origin = list(map(public_standing, board)), public_provenance(origin)
     frame = files.frame_of(
-        board, metric=metric, target=target, confined=not trust, organizer=organizer, provenance=origin
+        board,
+        metric=metric,
+        target=target,
+        binned_tasks=list(judge.bins),
+        confined=not trust,
+        organizer=organizer,
+        provenance=origin,
     )
     if folder:
         files.write_report(folder, "leaderboard", frame, judge.chart_data(verdicts) if organizer else {})

@@ -3,7 +3,8 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const element = (id) => document.getElementById(id);
 const distinct = (items) => [...new Set(items)];
 const narrow = window.innerWidth < 600;
-const BLUE = "#1f5f8b";
+const COLOURS = ["#1f5f8b", "#c2553a", "#3a8a5f", "#8a5fa8", "#b8860b", "#4aa3c7", "#c25a93"];
+const [BLUE] = COLOURS, GREY = "#566173", BAND = "#dde2e9";
 
 // Plotly reads some markup in its labels, and names are not markup.
 const plain = (text) => String(text).replace(/[&<>]/g, (c) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[c]);
@@ -12,7 +13,7 @@ const short = (text, most = narrow ? 22 : 48) =>
 const ticks = (names) => ({ tickvals: names.map((_, i) => i), ticktext: names.map((name) => short(name)), automargin: true });
 
 function draw(id, traces, layout) {
-  const shared = { margin: { t: 30, r: 10, b: 45, l: 55 }, font: { family: "system-ui, sans-serif" }, dragmode: false };
+  const shared = { margin: { t: 30, r: 10, b: 45, l: 55 }, font: { family: "system-ui, sans-serif" }, dragmode: false, colorway: COLOURS };
   Plotly.react(id, traces, { ...shared, ...layout }, { responsive: true, displayModeBar: false });
 }
 
@@ -37,28 +38,77 @@ function makeSortable(table) {
   }));
 }
 
-function drawScores() {
-  const tasks = Object.keys(data.tasks);
-  const find = (measure, task) => data.scores.find((row) => row.measure === measure && row.task === task);
-  const total = (measure) => tasks.reduce((sum, task) => sum + find(measure, task).counted, 0);
-  const measures = distinct(data.scores.map((row) => row.measure)).sort((a, b) => total(b) - total(a));
-  const cells = measures.map((measure) => tasks.map((task) => find(measure, task)));
+const ticksAlone = { ticks: "", showgrid: false, zeroline: false };
+const dots = (marks, colour) => ({ size: 9, color: marks.map((mark) => (mark.partial ? "#fff" : colour)), line: { color: colour, width: 1.5 } });
+const axisTitle = (text) => ({ text: narrow ? "score" : text, standoff: 8 });
+
+function drawIntervals() {
+  const titles = data.panels.map((panel) => panel.title);
+  const { marks } = data.panels[titles.length > 1 ? titles.indexOf(offer("panel", titles)) : 0];
+  const y = marks.map((_, i) => i), column = (key) => marks.map((mark) => mark[key]);
+  const reach = (key) => marks.map((mark) => Math.abs((mark[key] ?? mark.score) - mark.score));
+  draw("intervals", [
+    { type: "bar", orientation: "h", x: column("chance_95"), y, width: 1, marker: { color: BAND, line: { width: 0 } }, hoverinfo: "skip" },
+    { type: "scatter", mode: "markers", x: column("chance"), y, marker: { symbol: "line-ns", size: 16, line: { color: GREY, width: 1.5 } }, hovertemplate: "chance %{x:.2f}<extra></extra>" },
+    {
+      type: "scatter", mode: "markers", x: column("score"), y, marker: dots(marks, BLUE), cliponaxis: false, hovertemplate: "%{x:.2f}<extra></extra>",
+      error_x: { array: reach("high"), arrayminus: reach("low"), color: BLUE, width: 0 },
+    },
+  ], {
+    height: 65 + 24 * marks.length, margin: { t: 10, r: 10, b: 45, l: 10 }, showlegend: false,
+    xaxis: { title: axisTitle(data.axis), rangemode: "tozero" },
+    yaxis: { ...ticks(column("name")), ...ticksAlone, range: [marks.length - 0.5, -0.5], ticklabelstandoff: 8 },
+  });
+}
+
+function drawSweep(sweep, number) {
+  const order = sweep.positions.map((_, i) => i).sort((a, b) => sweep.positions[a] - sweep.positions[b]);
+  const x = order.map((i) => sweep.positions[i]);
+  const curves = sweep.curves.map((curve, n) => {
+    const marks = order.map((i) => curve.marks[i]), colour = COLOURS[n % COLOURS.length];
+    const reach = (key) => marks.map((mark) => Math.abs((mark[key] ?? mark.score) - mark.score));
+    return {
+      type: "scatter", x, y: marks.map((mark) => mark.score), name: short(curve.title), showlegend: Boolean(curve.title),
+      mode: "lines+markers", line: { color: colour }, marker: dots(marks, colour), hovertemplate: "%{y:.2f}<extra></extra>",
+      error_y: { array: reach("high"), arrayminus: reach("low"), color: colour, thickness: 1, width: 3 },
+    };
+  });
+  const chance = { type: "scatter", mode: "lines", x, y: order.map((i) => sweep.curves[0].marks[i].chance), line: { color: GREY, width: 1 }, showlegend: false, hoverinfo: "skip" };
+  draw(`sweep-${number + 1}`, [chance, ...curves], {
+    height: 340, legend: { orientation: "h", y: 1.02, yanchor: "bottom" },
+    xaxis: { type: sweep.scale, tickvals: sweep.positions, ticktext: sweep.values.map((value) => short(value)), title: { text: short(sweep.parameter) }, zeroline: false, automargin: true },
+    yaxis: { title: { text: "score" }, rangemode: "tozero" },
+  });
+  element(`sweep-${number + 1}`).style.maxWidth = "640px";
+}
+
+function drawHeatMap() {
+  const tasks = data.by_task.map((panel) => panel.title), names = data.by_task[0].marks.map((mark) => mark.name);
+  const cells = names.map((_, row) => data.by_task.map((panel) => panel.marks[row]));
   element("heat-map").style.maxWidth = `${460 + 110 * tasks.length}px`;
   draw("heat-map", [{
-    type: "heatmap", z: cells.map((rows) => rows.map((row) => row.counted)), zmin: 0, xgap: 2, ygap: 2,
+    type: "heatmap", z: cells.map((marks) => marks.map((mark) => (mark.partial ? 0 : mark.score ?? 0))), zmin: 0, xgap: 2, ygap: 2,
     colorscale: [[0, "#f3f6fa"], [1, BLUE]], showscale: false, texttemplate: "%{text}", hoverinfo: "none", textfont: { size: 12 },
-    text: cells.map((rows) => rows.map((row) => (row.partial ? "partial" : row.cmi.toFixed(1)))),
+    text: cells.map((marks) => marks.map((mark) => (mark.partial ? "partial" : mark.score?.toFixed(1) ?? "none"))),
   }], {
-    height: 50 + 26 * measures.length + (tasks.length > 2 ? 80 : 0), margin: { t: 30, r: 10, b: 10, l: 10 },
-    xaxis: { ...ticks(tasks), side: "top", ticks: "", showgrid: false, zeroline: false },
-    yaxis: { ...ticks(cells.map(([row]) => row.measure + (row.outside_rule ? " †" : ""))), autorange: "reversed", ticks: "", showgrid: false, zeroline: false },
+    height: 50 + 26 * names.length + (tasks.length > 2 ? 80 : 0), margin: { t: 30, r: 10, b: 10, l: 10 },
+    xaxis: { ...ticks(tasks), ...ticksAlone, side: "top" },
+    yaxis: { ...ticks(names), ...ticksAlone, autorange: "reversed" },
   });
+}
+
+// One measure's values against the answers, which a public leaderboard does not have.
+function drawDetails() {
+  const shown = (row) => row.measure + (row.outside_rule ? " †" : "");
+  const measures = data.panels[0].marks.map((mark) => mark.name);
+  const rowsOf = (measure) => data.scores.filter((row) => row.measure === measure || shown(row) === measure);
 
   function drawOne() {
-    const row = find(offer("measure", measures), offer("task", tasks)), task = data.tasks[row.task];
+    const rows = rowsOf(offer("measure", measures)), chosen = offer("task", rows.map((row) => row.task));
+    const row = rows.find((row) => row.task === chosen), task = data.tasks[chosen];
     const colour = offer("colour", Object.keys(task.hyperparameters));
     const points = task.models.map((model, i) => ({ model, gap: task.gaps[i], value: row.values[model], level: task.hyperparameters[colour]?.[i] ?? "" }));
-    const levels = distinct(points.map((point) => point.level)).sort((a, b) => a - b || a.localeCompare(b));
+    const levels = distinct(points.map((point) => point.level)).sort((a, b) => parseFloat(a) - parseFloat(b) || a.localeCompare(b));
     draw("scatter", levels.map((level) => {
       const own = points.filter((point) => point.level === level && point.value !== null);
       return {
@@ -80,9 +130,10 @@ function drawScores() {
     });
   }
   for (const id of ["measure", "task", "colour"]) element(id).addEventListener("change", drawOne);
-  element("heat-map").on("plotly_click", ({ points: [cell] }) => {
+  element("heat-map")?.on("plotly_click", ({ points: [cell] }) => {
     element("measure").value = measures[cell.y];
-    element("task").value = tasks[cell.x];
+    drawOne();
+    element("task").value = data.by_task[cell.x].title;
     drawOne();
   });
   drawOne();
@@ -108,8 +159,19 @@ function drawRanking() {
 }
 
 makeSortable(element("results"));
-if (data?.scores) {
-  drawScores();
+for (const button of document.querySelectorAll(".save button")) {
+  const { plot, format } = button.dataset;
+  button.addEventListener("click", () => {
+    const { offsetWidth: width, offsetHeight: height } = element(plot);
+    Plotly.downloadImage(plot, { format, filename: plot, width, height, scale: format === "png" ? 3 : 1 });
+  });
+}
+if (data?.panels) {
+  element("panel")?.addEventListener("change", drawIntervals);
+  drawIntervals();
+  data.sweeps.forEach(drawSweep);
+  if (data.by_task.length) drawHeatMap();
+  if (data.scores) drawDetails();
 } else if (data?.ranking) {
   element("measure").addEventListener("change", drawRanking);
   drawRanking();
