@@ -6,6 +6,7 @@ the model immune to. Hence images are not only moved, but also given a classmate
 
 import functools
 import math
+import mmap
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +49,8 @@ def stand_ins(data: pgdl.Data, wanted: int) -> pgdl.Data:
     layout = _image_layout(inputs) if data.kind == "images" else None
     bounds, rng = _bounds(inputs, layout), data.rng("stand-ins")
     sources, turn = np.arange(count) % len(data), np.arange(count) // len(data)
-    x = np.empty((count, *inputs.shape[1:]), np.float32)
+    # Mapped, so that the memory goes back to the system once they are shared; a worker's heap would keep it.
+    x = np.frombuffer(mmap.mmap(-1, 4 * count * size), np.float32).reshape(count, *inputs.shape[1:])
     largest_group = min(_GROUP, max(_CLASSMATES, _GROUP_NUMBERS // size))
     for members in data.class_members():
         for group in np.array_split(rng.permutation(members), math.ceil(len(members) / largest_group)):

@@ -21,6 +21,7 @@ from pgdl.network.weights import Weights
 # The activations of one batch. On a CPU, less spends time on overheads, and more gains nothing.
 BATCH_BYTES = 192 * 2**20
 MAX_BATCH = 512
+MAX_INPUT_BYTES = 24 * 2**20  # a batch is copied several times on its way from a file to the device
 BRIEF_PRODUCTS = 10**11  # about half a second of work for two cores
 _ARCHITECTURES_KEPT, _TRACES_KEPT = 12, 64
 
@@ -63,7 +64,8 @@ class Executor:
         if not (count := len(batched[0])):
             raise Undefined("there are no examples to run the network on")
         example_bytes = 4 * passes * sum(site.size for site in self._graph.sites)
-        most = min(MAX_BATCH, max(1, BATCH_BYTES // example_bytes))
+        input_bytes = 4 * self._graph.sites[0].size
+        most = max(1, min(MAX_BATCH, BATCH_BYTES // example_bytes, MAX_INPUT_BYTES // input_bytes))
         size = math.ceil(count / math.ceil(count / most))  # even batches: oneDNN and XLA prepare each size anew
         brief = count * self._graph.products < BRIEF_PRODUCTS
         shared_tensors, compiled = self.tensors(list(shared)), None
