@@ -86,7 +86,7 @@ def resolve(specs: Specs, scratch: Path, describe_file: DescribeFile, *, in_this
         if callable(spec):
             found = [_from_python(spec if isinstance(spec, Measure) else measure(spec), scratch, in_this_process)]
         else:
-            found = _named(spec, scratch, describe_file)
+            found = _swept(spec, scratch, describe_file)
         for entry in found:
             if entry in entries:  # named twice
                 continue
@@ -155,7 +155,7 @@ def split_spec(spec: str) -> tuple[str, dict[str, str]]:
     return head.strip(), settings
 
 
-def _named(spec: str | Path, scratch: Path, describe_file: DescribeFile) -> list[Entry]:
+def _swept(spec: str | Path, scratch: Path, describe_file: DescribeFile) -> list[Entry]:
     name, settings = split_spec(str(spec))
 
     def at(chosen: dict[str, str]) -> list[Entry]:
