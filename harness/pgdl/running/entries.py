@@ -159,7 +159,7 @@ def _swept(spec: str | Path, scratch: Path, describe_file: DescribeFile) -> list
     name, settings = split_spec(str(spec))
 
     def at(chosen: dict[str, str]) -> list[Entry]:
-        return _named(name, chosen, scratch, describe_file, is_path=isinstance(spec, Path))
+        return _at_settings(name, chosen, scratch, describe_file, is_path=isinstance(spec, Path))
 
     def accepts(chosen: dict[str, str]) -> bool:
         try:
@@ -172,7 +172,7 @@ def _swept(spec: str | Path, scratch: Path, describe_file: DescribeFile) -> list
     return sorted(entries, key=lambda entry: names.index(entry.name))  # each measure's sweep stays together
 
 
-def _named(
+def _at_settings(
     name: str, settings: dict[str, str], scratch: Path, describe_file: DescribeFile, *, is_path: bool
 ) -> list[Entry]:
     path = Path(name).expanduser()
