@@ -45,6 +45,6 @@ def test_a_gpu_that_cannot_be_used_does_not_decide_the_number_of_workers(tmp_pat
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
     monkeypatch.setattr(machine, "cpu_workers", lambda **_: 3)
-    monkeypatch.setattr(runner, "Pool", start)
+    monkeypatch.setattr(runner, "LocalPool", start)
     with pytest.raises(Started, match="3"):
         pgdl.predict(small_task(tmp_path, MODELS[:4]), "parameter-count")

@@ -30,9 +30,9 @@ class Ambience:
 
     def establish(self) -> None:
         os.chdir(self.working_folder)
-        for name in os.environ.keys() - self.environment.keys():
-            del os.environ[name]
-        os.environ.update(self.environment)
+        if os.environ != self.environment:
+            os.environ.clear()
+            os.environ.update(self.environment)
         np.seterr(**self.numpy_errors)
         write_settings(self.frameworks)
 

@@ -22,7 +22,7 @@ from pgdl.plugins.authored import importing_from_text
 from pgdl.plugins.sharing import SharedFolder, sharing_through
 from pgdl.running.ambience import Ambience
 from pgdl.running.failures import reply_for_error, reply_for_value
-from pgdl.running.importing import Importer, Loaded, kit_file
+from pgdl.running.importing import EntryCode, Loaded, kit_file
 from pgdl.running.messages import OUTPUT_KEPT, Reply, Request, Stage
 
 
@@ -33,7 +33,7 @@ class Evaluator:
     """
 
     def __init__(self) -> None:
-        self._importer = Importer()
+        self._code = EntryCode()
         self._modules: dict[str, str] = {}  # the author's that were imported here, as in `Reply.modules`
         self._import_path = list(sys.path)
         self._entry_folders: set[Path] = set()
@@ -48,7 +48,7 @@ class Evaluator:
             location = Path(request.entry.location)
             self._entry_folders.add(location if location.is_dir() else location.parent)
         action = {"describe": self._describe, "open": self._open, "import": self._import, "evaluate": self._evaluate}
-        printed, start = _Tail(), time.perf_counter()
+        printed, start = _LastOutput(), time.perf_counter()
         try:
             with (
                 contextlib.redirect_stdout(sys.stderr if request.debug else printed),
@@ -76,7 +76,7 @@ class Evaluator:
 
     def _describe(self, request: Request) -> Reply:
         with self._as_the_entry_set_it():
-            return Reply("ok", self._importer.describe(request.entry))
+            return Reply("ok", self._code.describe(request.entry))
 
     def _open(self, request: Request) -> Reply:
         from pgdl.importers.loading import load_network
@@ -101,7 +101,7 @@ class Evaluator:
             keras_backend().start_sooner()
         with self._as_the_entry_set_it():
             keras.utils.set_random_seed(request.seed)  # a module may draw numbers as it is imported
-            self._function = self._importer.load(request.entry)
+            self._function = self._code.load(request.entry)
         return Reply("ok")
 
     def _evaluate(self, request: Request) -> Reply:
@@ -140,7 +140,7 @@ def _require_untouched(network: Network, data: Data, fresh: Data) -> None:
         raise InputError("it changed the data. Work on a copy.")
 
 
-class _Tail(io.StringIO):
+class _LastOutput(io.StringIO):
     """Keeps only the end of what is written, however much that is."""
 
     def write(self, text: str) -> int:

@@ -22,8 +22,8 @@ from pgdl.running.entries import KIT_FILE, Entry, describe, return_adapter
 Loaded = Callable[[Network, Data], Any]
 
 
-class Importer:
-    """Imports the code at each location once."""
+class EntryCode:
+    """The code of entries, imported once for each location."""
 
     def __init__(self) -> None:
         self._measures_at = functools.cache(_measures_at)

@@ -37,7 +37,7 @@ class PlannedModel:
     size: int = 0  # of its largest file, in bytes
     architecture: str = ""  # the same for models that can share a trace, where that is cheap to tell
     backend: str | None = None  # where it has no choice
-    importer: str | None = None  # identifies the plugin that reads it
+    importer: str = ""  # stands for the plugin that reads it
 
     def is_unchanged(self) -> bool:
         try:
@@ -136,8 +136,8 @@ class Planner:
                 digest=digests.of_value([names, snapshot.digest(self._cache.remembered)]),
                 size=max((file.stat().st_size for file in files), default=0),
                 architecture=digests.of_file(path / CONFIG) if path / CONFIG in files else "",
-                backend=getattr(model_files, "backend", None),
-                importer=getattr(model_files, "importer", None),
+                backend=model_files.backend,
+                importer=model_files.importer,
             )
         except (InputError, OSError):
             return PlannedModel(name, path, digest=str(path))  # the worker will say what is wrong with it

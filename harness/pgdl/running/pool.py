@@ -33,7 +33,7 @@ class Agenda(Protocol):
         """Called once for each request; with None for one that was not run."""
 
 
-class Pool:
+class LocalPool:
     """Workers start when first used, and stay until `close`."""
 
     def __init__(self, size: int, limits: Limits, *, in_this_process: bool = False) -> None:

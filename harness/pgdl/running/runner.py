@@ -17,7 +17,7 @@ from pgdl.running.entries import Entry, Specs, function_entry, resolve, return_a
 from pgdl.running.messages import Reply, Request
 from pgdl.running.options import Options
 from pgdl.running.plan import Job, ModelGroup, PlannedData, Planner
-from pgdl.running.pool import Pool, usable_gpus
+from pgdl.running.pool import LocalPool, usable_gpus
 from pgdl.running.results import Result
 from pgdl.running.reuse import ReplyStore, Reuse, most_telling
 from pgdl.running.sandbox import Confinement
@@ -72,7 +72,7 @@ class Runner:
         self.store = ReplyStore(self._cache)
         self._planner = Planner(self._cache, confined=self._confined)
         self._published = functools.cache(self._publish)
-        self._workers: Pool | Cluster | None = None
+        self._workers: LocalPool | Cluster | None = None
         self._runs: list[Reuse] = []
         self._exits = contextlib.ExitStack()
 
@@ -217,18 +217,18 @@ class Runner:
         except OSError as error:
             raise InputError(f"{self.scratch}: no room for the data ({error}). Free some, or set TMPDIR.") from None
 
-    def _start_workers(self, jobs: list[Job]) -> "Pool | Cluster":
+    def _start_workers(self, jobs: list[Job]) -> "LocalPool | Cluster":
         if self.options.scheduler:
             from pgdl.running.cluster import Cluster
 
             return Cluster(self.options.scheduler, self.limits, self.scratch)
         if self.options.debug:
-            return Pool(1, self.limits, in_this_process=True)
+            return LocalPool(1, self.limits, in_this_process=True)
         size = self.options.jobs
         if size is None and not self._confined:  # the sandbox has no GPU
             size = min(usable_gpus(backend, self.scratch, self._cache) for backend in {job.backend for job in jobs})
         size = size or machine.cpu_workers(large_models=any(job.model.size > _LARGE_MODEL_BYTES for job in jobs))
-        return Pool(min(size, len({job.model.path for job in jobs})), self.limits)
+        return LocalPool(min(size, len({job.model.path for job in jobs})), self.limits)
 
 
 class _JobAgenda:
