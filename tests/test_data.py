@@ -10,6 +10,7 @@ import tensorflow as tf
 import pgdl
 from pgdl.data.sources import find_source
 from pgdl.network.fitting import conform
+from pgdl.network.lowered import Origin
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(20, 4)).astype(np.float32), np.arange(20) % 3
@@ -21,7 +22,7 @@ def model(classes=3, *, tokens=False, **shapes):
     """As much of a network as fitting looks at."""
     inputs = [SimpleNamespace(name=name, shape=shape, tokens=tokens) for name, shape in shapes.items()]
     whole = inputs[0].shape if len(inputs) == 1 else (sum(np.prod(shape) for shape in shapes.values()),)
-    return SimpleNamespace(inputs=inputs, input_shape=whole, classes=classes)
+    return SimpleNamespace(inputs=inputs, input_shape=whole, classes=classes, takes_tokens=tokens, origin=Origin())
 
 
 def test_only_the_rows_that_are_asked_for_are_read():

@@ -189,7 +189,7 @@ def test_a_bad_model_is_refused_and_nothing_is_imported(tmp_path, monkeypatch, f
     with pytest.raises(pgdl.InputError, match=f"m.keras: .*({message})") as refusal:
         read_saved_model(rewritten(tmp_path / "m.keras", **edits))
     assert "canary" not in sys.modules
-    assert str(refusal.value).isprintable()
+    assert all(map(str.isprintable, str(refusal.value).split("\n")))
 
 
 @pytest.mark.parametrize("framework", [keras, tf_keras])

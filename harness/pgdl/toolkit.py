@@ -10,6 +10,7 @@ import numpy as np
 from pgdl.arrays import Array
 from pgdl.backends.startup import start_keras
 from pgdl.cli.data_options import data_options
+from pgdl.cli.model_options import loader_option
 from pgdl.cli.options import format_option
 from pgdl.cli.output import show
 from pgdl.data.examples import Data, Encoding
@@ -17,6 +18,7 @@ from pgdl.data.options import DataOptions, Reading
 from pgdl.data.scaling import AS_GIVEN, Scaling
 from pgdl.data.sources import DataLike, Source, find_source
 from pgdl.errors import InputError
+from pgdl.importers.loaders import Loader
 from pgdl.network.fitting import conform, conform_inputs
 from pgdl.network.network import Network
 from pgdl.progress import note, progress
@@ -27,11 +29,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = [
+    "Loader",
     "Reading",
     "Trained",
     "conform",
     "data_options",
     "format_option",
+    "loader_option",
     "note",
     "open_trained",
     "progress",
@@ -80,14 +84,21 @@ def read_inputs(location: DataLike, **reading: Unpack[Reading]) -> Array:
     return np.rint(x * 255).astype(np.uint8) if are_bytes else x
 
 
-def open_trained(model: str | Path | Network, train: DataLike, *, seed: int = 0, **reading: Unpack[Reading]) -> Trained:
+def open_trained(
+    model: str | Path | Network,
+    train: DataLike,
+    *,
+    seed: int = 0,
+    loader: Loader | None = None,
+    **reading: Unpack[Reading],
+) -> Trained:
     """Pixels get the scale that the model fits. A model that does not fit the data is noted."""
     source = find_source(train, "train", DataOptions.of(reading))
     data = source.load(seed)
     start_keras(hurry=False)
-    from pgdl.importers.loading import load_network
+    from pgdl.importers.loading import load_network_for
 
-    network = model if isinstance(model, Network) else load_network(model, input_shape=data.shape)
+    network = model if isinstance(model, Network) else load_network_for(model, data, loader)
     fitness = assess(network, data, scale_given=source.options.scale is not None)
     if fitness.fault:
         note(f"{model} has a training accuracy of {fitness.accuracy:.1%}; {fitness.fault}.")

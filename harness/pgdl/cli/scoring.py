@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import pgdl
+from pgdl.cli.model_options import loader_option
 from pgdl.cli.options import measure_option, out_option, running_options, scoring_options
 from pgdl.cli.output import finish, report_failures, show
 from pgdl.report import tables
@@ -22,6 +23,7 @@ _predictions_option = click.option(
 @_predictions_option
 @scoring_options
 @out_option
+@loader_option
 @running_options()
 def score(style: str, **arguments: Any) -> None:
     """Score measures against the models' generalization.
@@ -38,6 +40,7 @@ def score(style: str, **arguments: Any) -> None:
 @measure_option("")
 @_predictions_option
 @scoring_options
+@loader_option
 @running_options()
 def compare(style: str, **arguments: Any) -> None:
     """Tell whether one measure scores better than another.
@@ -54,6 +57,7 @@ def compare(style: str, **arguments: Any) -> None:
 @click.argument("tasks", nargs=-1, metavar="[TASK]...")
 @measure_option(_DEFAULT)
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Write <task>.predict files here.")
+@loader_option
 @running_options()
 def predict(style: str, **arguments: Any) -> None:
     """Compute a measure's values; needs no reference data."""

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import pgdl
+from pgdl.cli.model_options import loader_option
 from pgdl.cli.options import format_option, running_options
 from pgdl.cli.output import finish, show
 from pgdl.report import tables
@@ -31,6 +32,7 @@ def list_tasks(tasks: tuple[str, ...], style: str) -> None:
 @tasks.command()
 @click.argument("tasks", nargs=-1, metavar="[TASK]...")
 @click.option("--tolerance", type=float, default=0.005, show_default=True, help="On the training accuracy.")
+@loader_option
 @running_options(time_limit=86400)
 def check(style: str, **arguments: Any) -> None:
     """Read every file, and recompute each training accuracy."""

@@ -26,6 +26,8 @@ class Encoding:
     columns: tuple[str, ...] = ()  # of a table's inputs
     label_column: str | None = None
     scaling: str | None = None  # the name of any other that was applied
+    scale_given: bool = False  # by the user, whose word goes before what a model declares
+    classes_given: bool = False  # likewise
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

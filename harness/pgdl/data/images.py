@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pgdl.arrays import Array
+from pgdl.data.pictures import Preprocessing
 from pgdl.data.rows import Shape
 from pgdl.data.unread import identify_contents
 from pgdl.errors import InputError
@@ -38,6 +39,7 @@ class ImageStore:
     shape: Shape
     pixel_range: int | None  # the largest value that the files can hold; None if they hold floating-point numbers
     kept_in: Path | None = None  # where the workers of a run share what they have decoded
+    preprocessing: Preprocessing | None = None  # in place of resizing
 
     @classmethod
     def of(
@@ -58,7 +60,9 @@ class ImageStore:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float32)
 
-    def at_shape(self, shape: Shape) -> "ImageStore":
+    def at_shape(self, shape: Shape | Preprocessing) -> "ImageStore":
+        if isinstance(shape, Preprocessing):
+            return replace(self, shape=(len(self.paths), *shape.shape), preprocessing=shape)
         return replace(self, shape=(len(self.paths), *shape))
 
     def __getitem__(self, indices: Array) -> Array:
@@ -75,7 +79,17 @@ class ImageStore:
         return images
 
     def _kept_file(self, index: int) -> Path | None:
-        return self.kept_in and self.kept_in / "{}-{}x{}x{}.npy".format(index, *self.shape[1:])
+        version = self.preprocessing.identity if self.preprocessing else "x".join(map(str, self.shape[1:]))
+        return self.kept_in and self.kept_in / f"{index}-{version}.npy"
+
+    def _decode(self, path: str) -> Array:
+        if self.preprocessing is None:
+            return decode(path, self.shape[1:])
+        with _opened(path) as image:
+            if image.mode not in _DEEP_MODES:
+                return self.preprocessing.of_image(image)
+            own_shape = (image.height, image.width, 1)
+        return np.asarray(self.preprocessing.of_fractions(decode(path, own_shape)[None])[0])
 
     def _fill_from_disk(self, images: Array, indices: Array, rows: Sequence[int]) -> list[int]:
         """Returns the rows that are still missing."""
@@ -90,7 +104,7 @@ class ImageStore:
     def _decode_into(self, images: Array, indices: Array, rows: Sequence[int]) -> None:
         room = _Room(self.kept_in) if self.kept_in and rows else None
         with ThreadPoolExecutor(_THREADS) as threads:
-            decoded = threads.map(lambda row: decode(self.paths[indices[row]], self.shape[1:]), rows)
+            decoded = threads.map(lambda row: self._decode(self.paths[indices[row]]), rows)
             for row, pixels in zip(rows, decoded, strict=True):
                 images[row] = _as_fractions(pixels)
                 if room and (file := self._kept_file(indices[row])):

@@ -12,7 +12,7 @@ from pgdl.arrays import Array
 from pgdl.data.rows import Shape
 from pgdl.errors import InputError
 
-Kind: TypeAlias = Literal["images", "features", "tokens"]
+Kind: TypeAlias = Literal["images", "features", "tokens", "text"]  # a measure gets text as tokens
 CHANNEL_COUNTS = (1, 3, 4)
 _SMALLEST_SIDE = 8
 

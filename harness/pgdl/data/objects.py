@@ -1,7 +1,7 @@
 """Data that is given in Python: arrays, data frames, `tf.data` sets and `Data` itself."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,13 @@ import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.data.examples import Data
-from pgdl.data.kinds import has_several_inputs, name_inputs
+from pgdl.data.kinds import Field, has_several_inputs, name_inputs
 from pgdl.data.named_arrays import Selection
 from pgdl.data.options import DataOptions
 from pgdl.data.rows import Rows
 from pgdl.data.splits import Split
 from pgdl.data.stores import Spool, Store, Stored, join_stores
+from pgdl.data.texts import Text, pack_texts, unpack_texts
 from pgdl.errors import InputError
 
 MAX_STREAMED_EXAMPLES = 100_000_000
@@ -33,6 +34,12 @@ def read_object(data: Any, name: str, split: Split, options: DataOptions, traini
         return Stored(data.inputs, data.y, data.kind, data.fields, prepared=True, borrowed=True)
     if _is_instance(data, "tensorflow", "data", "Dataset"):
         return _read_dataset(data, name, split, options)
+    if _is_instance(data, "torch", "utils", "data", "Dataset") or _is_instance(
+        data, "torch", "utils", "data", "DataLoader"
+    ):
+        from pgdl.data.torch_data import batches_of, class_names_of
+
+        return _spool(batches_of(data), name, split, options, class_names_of(data))
     if isinstance(data, Mapping):
         arrays = {str(key): value for key, value in data.items()}
         stored = Selection.among(arrays, split, options, name).read(lambda key: _as_store(arrays[key], name), name)
@@ -44,6 +51,8 @@ def read_object(data: Any, name: str, split: Split, options: DataOptions, traini
         from pgdl.data.tables import read_frame
 
         return read_frame(x, name, options, training, labels)
+    if _is_texts(x):
+        return Stored(pack_texts([(text,) for text in x]), labels, kind="text")
     is_list_of_examples = isinstance(x, list) and not only_inputs and (labels is None or len(x) == len(labels))
     parts = name_inputs(x) if has_several_inputs(x) and not is_list_of_examples else {"x": x}
     inputs, fields = join_stores({str(key): _as_store(part, name) for key, part in parts.items()}, name)
@@ -58,7 +67,12 @@ def _is_pair(data: Any) -> bool:
     """Inputs and labels. Two rows of plain numbers are inputs alone."""
     if not isinstance(data, tuple | list) or len(data) != 2:
         return False
-    return not (isinstance(data[0], list) and all(map(np.isscalar, data[0])))
+    return _is_texts(data[0]) or not (isinstance(data[0], list) and all(map(np.isscalar, data[0])))
+
+
+def _is_texts(x: Any) -> bool:
+    is_sequence = isinstance(x, list | tuple) or getattr(x, "ndim", 0) == 1
+    return is_sequence and len(x) > 0 and all(isinstance(text, str) for text in x)
 
 
 def _is_instance(data: Any, module: str, *path: str) -> bool:
@@ -74,6 +88,8 @@ def _as_store(values: Any, name: str) -> Store:
 
 
 def _as_array(values: Any, name: str) -> Array:
+    if _is_instance(values, "torch", "Tensor"):
+        values = (values.float() if values.is_floating_point() else values).numpy(force=True)
     try:
         array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
     except (ValueError, TypeError) as error:
@@ -81,7 +97,7 @@ def _as_array(values: Any, name: str) -> Array:
     if not array.ndim:
         raise InputError(
             f"{name}: is a {type(values).__name__}, which pgdl does not read. Give a path, (x, y), a data frame, a "
-            "tf.data set or Data."
+            "tf.data set, a PyTorch Dataset or Data."
         )
     return array
 
@@ -97,20 +113,30 @@ def _read_dataset(dataset: Any, name: str, split: Split, options: DataOptions) -
     if not all(isinstance(spec, tf.TensorSpec) for spec in specs):
         raise InputError(f"{name}: has ragged or sparse tensors. Pad them as for training.")
     batches = dataset if _is_batched(dataset) else dataset.batch(_BATCH)
-    labels, fields, count = [], (), 0
+    try:
+        return _spool(batches.as_numpy_iterator(), name, split, options, class_names)
+    except tf.errors.OpError as error:
+        raise InputError(f"{name}: failed while it was read ({error.message}). Correct it.") from None
+
+
+def _spool(batches: Iterable[Any], name: str, split: Split, options: DataOptions, classes: tuple[str, ...]) -> Stored:
+    labels: list[Array] = []
+    texts: list[Text] = []
+    fields: tuple[Field, ...] = ()
+    count = 0
     with Spool() as spool:
-        try:
-            for element in batches.as_numpy_iterator():
-                element = element[:2] if isinstance(element, tuple) else element
-                batch = read_object(element, name, split, options, None)
+        for element in batches:
+            batch = read_object(element[:2] if isinstance(element, tuple) else element, name, split, options, None)
+            if batch.kind == "text":  # each batch is as wide as its longest
+                texts += unpack_texts(np.asarray(batch.inputs))
+            else:
                 spool.append(np.asarray(batch.inputs))
-                labels += [] if batch.labels is None else [batch.labels]
-                fields, count = batch.fields, count + batch.inputs.shape[0]  # type: ignore[assignment]
-                if count > MAX_STREAMED_EXAMPLES:
-                    raise InputError(f"{name}: has over {MAX_STREAMED_EXAMPLES:,} examples. Use .take(n).")
-        except tf.errors.OpError as error:
-            raise InputError(f"{name}: failed while it was read ({error.message}). Correct it.") from None
-        return Stored(spool.to_array(), np.concatenate(labels) if labels else None, None, fields, class_names)
+            labels += [] if batch.labels is None else [batch.labels]
+            fields, count = batch.fields, count + batch.inputs.shape[0]
+            if count > MAX_STREAMED_EXAMPLES:
+                raise InputError(f"{name}: has over {MAX_STREAMED_EXAMPLES:,} examples. Give a part of it.")
+        inputs = pack_texts(texts) if texts else spool.to_array()
+    return Stored(inputs, np.concatenate(labels) if labels else None, "text" if texts else None, fields, classes)
 
 
 def _is_batched(dataset: Any) -> bool:

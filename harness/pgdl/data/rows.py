@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pgdl.arrays import Array
+from pgdl.data.pictures import Preprocessing
 
 IN_MEMORY_BYTES = 2**30  # a larger array stays on disk
 CHUNK_BYTES = 32 * 2**20
@@ -29,7 +30,7 @@ class Rows:
     _identify: Callable[[], str]
     _array: Array | None = None  # where the rows are an array that somebody may change
     _map_file: Callable[[], Array] | None = None  # all the rows at no cost, copied only where they are written
-    _resize: "Callable[[Shape], Rows] | None" = None
+    _resize: "Callable[[Shape | Preprocessing], Rows] | None" = None
 
     @classmethod
     def of(cls, inputs: "Array | Rows") -> "Rows":
@@ -48,7 +49,7 @@ class Rows:
         *,
         identity: str | None = None,
         map_file: Callable[[], Array] | None = None,
-        resize: "Callable[[Shape], Rows] | None" = None,
+        resize: "Callable[[Shape | Preprocessing], Rows] | None" = None,
     ) -> "Rows":
         """`count` rows of this shape, where `function(indices)` makes those with these indices, as a new array.
 
@@ -131,6 +132,12 @@ class Rows:
     def resized(self, shape: Shape) -> "Rows | None":
         """Image files decoded at this height, width and number of channels; None for any other rows."""
         return self._resize(shape) if self._resize else None
+
+    def preprocessed(self, preprocessing: Preprocessing) -> "Rows":
+        """Images with pixels in [0, 1], as a model declares that it takes them. Files are read at their own size."""
+        if self._resize:
+            return self._resize(preprocessing).map(np.asarray, preprocessing.shape, name=preprocessing.identity)
+        return self.map(preprocessing.of_fractions, preprocessing.shape, name=preprocessing.identity)
 
     def in_colour(self) -> "Rows":
         """Grey images, with their one channel repeated three times."""

@@ -168,6 +168,9 @@ class Contents:
         transposed = are_pixels and not isinstance(store, ImageStore) and is_channels_first(store.shape[1:])
         pixel_range = store.pixel_range if isinstance(store, ImageStore) else divisor if divisor > 1 else None
         encoding = Encoding(pixel_range, transposed, columns=stored.columns, label_column=stored.label_column)
+        encoding = replace(
+            encoding, scale_given=self.options.scale is not None, classes_given=bool(self.options.classes)
+        )
         if self._encoding:
             encoding = replace(self._encoding, pixel_range=None)  # `Data` is fed as it is
         identity = None if stored.borrowed else self.token
@@ -182,7 +185,7 @@ class Contents:
 
     @functools.cached_property
     def scaling(self) -> Scaling:
-        if self.options.scale is None:
+        if self.options.scale is None or self.stored.kind == "text":
             return AS_GIVEN
         if self._training:
             return self._training.scaling
@@ -222,6 +225,10 @@ class Contents:
 
     def _kind(self) -> Kind:
         stored = self.stored
+        if stored.kind == "text":
+            return "text"
+        if self.options.kind == "text":
+            raise InputError(f"{self.found.name}: holds no column of text. Leave out --kind.")
         if kind := self.options.kind or stored.kind:
             return kind
         store = stored.inputs

@@ -11,12 +11,15 @@ from pgdl.arrays import Array
 from pgdl.data.labels import LABEL_NAMES
 from pgdl.data.options import DataOptions
 from pgdl.data.stores import Store, Stored, join_stores
+from pgdl.data.texts import pack_texts
 from pgdl.errors import InputError, suggestion
 from pgdl.formats.documents import a_few
 
 _COMMA_NUMBER = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
 _GROUPED_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _INDEX_NAME = re.compile(r"|Unnamed: 0|__index_level_0__")  # as pandas writes its index, and reads it again
+_ROW_NUMBER = re.compile(r"(?i)idx|index|(.*[_ ])?id")
+_TEXT_NAMES = ("text", "sentence", "review", "tweet")
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -37,8 +40,13 @@ def read_frame(
     if label_column is not None and not (training and frame[label_column].isna().all()):
         labels, classes = _labels(frame[label_column], name)
     elif labels is None and training is None and options.label is None:
-        _refuse_likely_labels(frame, columns, name)
+        _refuse_likely_labels(frame, [column for column in columns if not _is_prose(frame[column])], name)
+    texts = _text_columns(frame[columns], name, options, training)
+    columns = texts or columns
     described: dict[str, Any] = {"class_names": classes, "columns": tuple(columns), "label_column": label_column}
+    if texts:
+        rows = list(frame[texts].fillna("").astype(str).itertuples(index=False, name=None))
+        return Stored(pack_texts(rows), labels, kind="text", **described)
     if any(np.ndim(frame[column].iloc[0]) for column in columns):
         inputs, fields = join_stores({column: _stacked(frame[column], name) for column in columns}, name)
         return Stored(inputs, labels, fields=fields, **described)
@@ -82,6 +90,31 @@ def _refuse_likely_labels(frame: pd.DataFrame, columns: Sequence[str], name: str
     """Where no column was named, one of text is more likely the labels than a faulty input."""
     if any(isinstance(value, str) and value[:1].isalpha() for value in frame[list(columns)].iloc[0]):
         raise InputError(f"{name}: has the columns {a_few(columns, 12)}. Name that of the labels with --label.")
+
+
+def _text_columns(inputs: pd.DataFrame, name: str, options: DataOptions, training: Stored | None) -> list[str]:
+    """The column of raw text, or the two of a pair, where the table has nothing else but a column of row numbers."""
+    if training and training.columns:
+        return list(inputs.columns) if training.kind == "text" else []
+    others = [column for column in inputs.columns if not _ROW_NUMBER.fullmatch(column)]
+    prose = [column for column in others if options.kind == "text" or _is_prose(inputs[column])]
+    if options.kind not in (None, "text") or not prose:
+        return []
+    if len(others) > min(len(prose), 2):
+        raise InputError(
+            f"{name}: has text in {a_few(prose)}, among the columns {a_few(others, 12)}. A text model takes one "
+            "column, or two for a pair. Leave out the others with --ignore."
+        )
+    return prose
+
+
+def _is_prose(column: "pd.Series[Any]") -> bool:
+    """Unlike the names of categories, texts mostly differ, and have several words or go by a name such as `text`."""
+    cells = column.dropna().head(1000)
+    if cells.empty or pd.api.types.infer_dtype(cells) != "string":
+        return False
+    has_words = cells.str.contains(r"\w\w\W*\s").mean() > 0.5 and cells.str.contains(r"[^\W\d]{2}").mean() > 0.5
+    return str(column.name).casefold() in _TEXT_NAMES or bool(has_words and cells.nunique() > len(cells) / 4)
 
 
 def _find_column(wanted: str, frame: pd.DataFrame) -> str | None:

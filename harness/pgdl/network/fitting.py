@@ -17,6 +17,9 @@ from pgdl.network.network import Network
 def conform(net: Network, data: Data) -> Data:
     """`data` as the model takes it, where it differs only in layout or size of image; else an error that says how."""
     fitted = _fit(net, data, data.inputs)
+    encoding = replace(data.encoding, label_values=(), pixel_range=None, channels_first=False)
+    if net.origin.declared.outputs_for(data):
+        encoding = replace(encoding, class_names=tuple(n[0] for n in net.origin.declared.classes), classes_given=True)
     return replace(
         data,
         inputs=fitted.rows,
@@ -24,7 +27,7 @@ def conform(net: Network, data: Data) -> Data:
         kind=_kind(net, data),
         fields=tuple(Field(wanted.name, wanted.shape) for wanted in net.inputs) if len(net.inputs) > 1 else (),
         stored_shape=fitted.natural_shape,
-        encoding=replace(data.encoding, label_values=(), pixel_range=None, channels_first=False),
+        encoding=encoding,
         held_out=None if data.held_out is None else _fit(net, data, data.held_out).rows,
     )
 
@@ -45,6 +48,8 @@ def takes_tokens(net: Network) -> bool:
 
 def _labels(net: Network, data: Data) -> Array:
     y, names = data.y, data.encoding.class_names
+    if (outputs := net.origin.declared.outputs_for(data)) and max(outputs) < net.classes:
+        return np.asarray(np.array(outputs)[y])
     if renumbers(net, data):
         if len(unknown := np.setdiff1d(y, data.encoding.label_values)):
             raise InputError(f"the label {unknown[0]} is not among those of the training set. Remove its examples.")
@@ -68,7 +73,11 @@ class _Fitted:
 
 
 def _fit(net: Network, data: Data, rows: Rows) -> _Fitted:
-    if takes_tokens(net) and (divisor := data.encoding.pixel_range):  # ids under 256, taken for pixels
+    if data.kind == "text":
+        return _Fitted(_tokenize(net, rows), net.input_shape)
+    if (preprocessing := net.origin.declared.preprocessing_for(data)) and preprocessing.shape == net.input_shape:
+        return _Fitted(rows.preprocessed(preprocessing), net.input_shape)
+    if net.takes_tokens and (divisor := data.encoding.pixel_range):  # ids under 256, taken for pixels
         rows = rows.map(lambda batch: np.rint(batch * divisor), name="whole numbers")
     if len(net.inputs) > 1 or data.fields:
         return _Fitted(_arrange_fields(net, data.fields, rows), net.input_shape)
@@ -86,6 +95,15 @@ def _fit(net: Network, data: Data, rows: Rows) -> _Fitted:
     if (images := _as_images(rows, wanted)) is not None:
         return _Fitted(images, wanted)
     raise InputError(f"the model takes inputs of shape {wanted}, and the data has {given}. Use its own data.")
+
+
+def _tokenize(net: Network, texts: Rows) -> Rows:
+    if (tokenizer := net.origin.declared.tokenizer) is None or not net.takes_tokens:
+        raise InputError(
+            "the data is text, and the model comes with no tokenizer. Give the token ids that it was trained on, or "
+            "save its tokenizer in its Hugging Face folder."
+        )
+    return tokenizer.apply(texts, [wanted.name for wanted in net.inputs], net.inputs[0].shape[0])
 
 
 def _as_images(rows: Rows, wanted: Shape) -> Rows | None:
@@ -132,16 +150,18 @@ def _arrange_fields(net: Network, fields: Sequence[Field], rows: Rows) -> Rows:
     if list(matched.values()) == list(columns):
         return rows.reshape(net.input_shape)
 
+    padding = net.origin.declared.padding_id
+
     def one_input(batch: Array, name: str) -> Array:
         values = batch.reshape(len(batch), -1)[:, columns[made_from[name] or ""]]
         if matched[name]:
             return values
-        return np.asarray(values != 0) if input_role(name) == "mask" else np.zeros_like(values)
+        return np.asarray(values != padding) if input_role(name) == "mask" else np.zeros_like(values)
 
     def arrange(batch: Array) -> Array:
         return np.concatenate([one_input(batch, name) for name in matched], axis=1)
 
-    return rows.map(arrange, net.input_shape, name=repr((matched, fields, ids)))
+    return rows.map(arrange, net.input_shape, name=repr((matched, fields, ids, padding)))
 
 
 def _match_fields(wanted: Sequence[str], given: Sequence[str]) -> dict[str, str | None]:

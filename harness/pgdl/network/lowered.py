@@ -1,12 +1,13 @@
 """`Lowered`: what an importer makes of a model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pgdl.arrays import Array
 from pgdl.errors import Unsupported
+from pgdl.network.declared import Declared
 from pgdl.network.graph import Graph
 from pgdl.network.weights import Weights
 
@@ -23,6 +24,7 @@ class Origin:
     logits_model: Callable[[], Any] = _no_model  # the same, ending in the logits
     initial_weights: Callable[[], Sequence[Array]] | None = None  # like `model.get_weights()`, before training
     path: Path | None = None
+    declared: Declared = field(default_factory=Declared)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import io
 import sys
 import time
@@ -23,6 +24,7 @@ from pgdl.plugins.sharing import SharedFolder, sharing_through
 from pgdl.running.ambience import Ambience
 from pgdl.running.failures import reply_for_error, reply_for_value
 from pgdl.running.importing import EntryCode, Loaded, kit_file
+from pgdl.running.loading import receive_loader
 from pgdl.running.messages import OUTPUT_KEPT, Reply, Request, Stage
 
 
@@ -35,6 +37,7 @@ class Evaluator:
     def __init__(self) -> None:
         self._code = EntryCode()
         self._modules: dict[str, str] = {}  # the author's that were imported here, as in `Reply.modules`
+        self._loader_at = functools.cache(functools.partial(receive_loader, read=self._modules))
         self._import_path = list(sys.path)
         self._entry_folders: set[Path] = set()
         self._entry_ambience: Ambience | None = None
@@ -79,12 +82,12 @@ class Evaluator:
             return Reply("ok", self._code.describe(request.entry))
 
     def _open(self, request: Request) -> Reply:
-        from pgdl.importers.loading import load_network
+        from pgdl.importers.loading import load_network_for
 
         self._network = None  # one model in memory at a time
         with Ambience.present().standardized().established():
             data = _open_data(request)
-            network = load_network(request.model, input_shape=[field.shape for field in data.fields] or data.shape)
+            network = load_network_for(request.model, data, self._loader_at(request.loader) if request.loader else None)
             try:
                 conform(network, data)
             except InputError as error:

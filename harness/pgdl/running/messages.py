@@ -19,6 +19,7 @@ class Request:
     backend: str | None = None  # None to describe the entry, which needs no Keras
     model: str = ""
     model_stamp: str = ""  # tells a model from one that replaced it under the same path
+    loader: str | None = None  # as in `SentLoader.location`
     data: str = ""  # a handle of published data, as `unlabelled` is
     unlabelled: str | None = None
     seed: int = 0

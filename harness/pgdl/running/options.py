@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from pgdl.errors import InputError
+from pgdl.importers.loaders import Loader
 
 
 class Running(TypedDict, total=False):
@@ -15,6 +16,7 @@ class Running(TypedDict, total=False):
     cache: bool
     scheduler: str | None
     debug: bool
+    loader: Loader | None
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Options:
     cache: bool = True
     scheduler: str | None = None
     debug: bool = False
+    loader: Loader | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:

@@ -14,6 +14,7 @@ from pgdl.importers.files import CONFIG, ModelFiles
 from pgdl.running import digests
 from pgdl.running.cache import Cache
 from pgdl.running.entries import Entry
+from pgdl.running.loading import SentLoader
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +39,11 @@ class PlannedModel:
     architecture: str = ""  # the same for models that can share a trace, where that is cheap to tell
     backend: str | None = None  # where it has no choice
     importer: str = ""  # stands for the plugin that reads it
+    loader: SentLoader | None = None
 
     def is_unchanged(self) -> bool:
         try:
-            return Snapshot.of(ModelFiles.at(self.path).existing()).stamp == self.stamp
+            return Snapshot.of(_files_of(self.path, self.loader).existing()).stamp == self.stamp
         except (InputError, OSError):
             return False
 
@@ -81,8 +83,8 @@ class Job:
 
 
 class Planner:
-    def __init__(self, cache: Cache, *, confined: bool) -> None:
-        self._cache, self._confined = cache, confined
+    def __init__(self, cache: Cache, *, confined: bool, loader: SentLoader | None = None) -> None:
+        self._cache, self._confined, self._loader = cache, confined, loader
         self._harness, self._libraries = digests.of_harness(), digests.of_libraries()
         self._data = functools.cache(self._look_at_data)
         self._unlabelled = functools.cache(_unlabelled_source)
@@ -115,7 +117,8 @@ class Planner:
         }
         # Code that is not ours may import any library, and a parameter's repr may abbreviate it.
         foreign = None if entry.built_in else [self._libraries, entry.settings]
-        key = digests.of_value([provenance, model.importer, foreign])
+        loader = model.loader and [model.loader.digest, self._libraries, model.path]  # it may go by a file's name
+        key = digests.of_value([provenance, model.importer, foreign, loader])
         return Job(entry, group.name, model, train, unlabelled, seed, backend, provenance, key)
 
     def _look_at_data(self, source: Source) -> PlannedData:
@@ -125,7 +128,7 @@ class Planner:
     def _look_at_model(self, name: str, path: Path) -> PlannedModel:
         path = path.absolute()
         try:
-            model_files = ModelFiles.at(path)
+            model_files = _files_of(path, self._loader)
             files = model_files.existing()
             snapshot = Snapshot.of(files)
             names = [str(file.relative_to(path)) if path.is_dir() else file.suffix for file in files]
@@ -138,9 +141,16 @@ class Planner:
                 architecture=digests.of_file(path / CONFIG) if path / CONFIG in files else "",
                 backend=model_files.backend,
                 importer=model_files.importer,
+                loader=self._loader,
             )
         except (InputError, OSError):
-            return PlannedModel(name, path, digest=str(path))  # the worker will say what is wrong with it
+            return PlannedModel(
+                name, path, digest=str(path), loader=self._loader
+            )  # the worker will say what is wrong with it
+
+
+def _files_of(path: Path, loader: SentLoader | None) -> ModelFiles:
+    return ModelFiles.for_loader(path) if loader else ModelFiles.at(path)
 
 
 def _unlabelled_source(group: ModelGroup) -> Source:

@@ -14,6 +14,7 @@ from pgdl.progress import note, progress
 from pgdl.running import machine
 from pgdl.running.cache import Cache, cache_folder
 from pgdl.running.entries import Entry, Specs, function_entry, resolve, return_adapter
+from pgdl.running.loading import SentLoader
 from pgdl.running.messages import Reply, Request
 from pgdl.running.options import Options
 from pgdl.running.plan import Job, ModelGroup, PlannedData, Planner
@@ -67,17 +68,21 @@ class Runner:
     ) -> None:
         self.options, self._strict, self._confined = options, strict, confinement is not None
         self._echo = echo
+        if options.loader and self._confined:
+            raise InputError("a loader cannot run in the sandbox. Save the models in a format that pgdl reads.")
         self.limits = Limits(options.time_limit, options.memory_bytes, confinement)
         self._cache = Cache(enabled=options.cache and not options.debug)
         self.store = ReplyStore(self._cache)
-        self._planner = Planner(self._cache, confined=self._confined)
         self._published = functools.cache(self._publish)
         self._workers: LocalPool | Cluster | None = None
         self._runs: list[Reuse] = []
-        self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        self.scratch = self._exits.enter_context(scratch_folder(cache_folder() if self.options.scheduler else None))
+        with contextlib.ExitStack() as exits:
+            self.scratch = exits.enter_context(scratch_folder(cache_folder() if self.options.scheduler else None))
+            loader = SentLoader.of(self.options.loader, self.scratch) if self.options.loader else None
+            self._exits = exits.pop_all()
+        self._planner = Planner(self._cache, confined=self._confined, loader=loader)
         return self
 
     def __exit__(self, interruption: type[BaseException] | None, *_: object) -> None:
@@ -204,6 +209,7 @@ class Runner:
             job.backend,
             model=str(job.model.path),
             model_stamp=job.model.stamp,
+            loader=job.model.loader.location if job.model.loader else None,
             data=self._published(job.train, labelled=True),
             unlabelled=self._published(job.unlabelled, labelled=False) if job.unlabelled else None,
             seed=job.seed,

@@ -112,7 +112,10 @@ class Sandbox:
             else:
                 earlier.unlink()
         for file in ModelFiles.at(model).existing():
-            copy = self._inbox / (file.relative_to(model) if model.is_dir() else f"model{file.suffix}")
+            if model.is_dir() or (model.suffix.lower() == ".onnx" and file != model):  # which it finds by name
+                copy = self._inbox / file.relative_to(model if model.is_dir() else model.parent)
+            else:
+                copy = self._inbox / f"model{file.suffix}"
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
 

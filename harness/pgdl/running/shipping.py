@@ -11,7 +11,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -31,12 +31,17 @@ class _Assignment(NamedTuple):
 
 
 def pack(item: Measure) -> bytes:
-    home = getattr(item.function, "__module__", None) or ""
+    return pack_function(item, item.function, item.name)
+
+
+def pack_function(item: object, function: object, title: str) -> bytes:
+    """`item` is the function, or holds it."""
+    home = getattr(function, "__module__", None) or ""
     with _unimportable_modules_by_value():
         survey = _Survey(home.partition(".")[0])
         if error := survey.try_to_pickle(item):
             raise InputError(
-                f"{item.name} cannot be sent to a worker ({error}). Make what it uses inside it, or pass debug=True."
+                f"{title} cannot be sent to a worker ({error}). Make what it uses inside it, or pass debug=True."
             )
         assignments = []
         while candidates := survey.new_assignments():
@@ -49,11 +54,11 @@ def pack(item: Measure) -> bytes:
         return bytes(cloudpickle.dumps((item, assignments)))
 
 
-def unpack(packed: bytes) -> Measure:
+def unpack(packed: bytes) -> Any:
     item, assignments = pickle.loads(packed)
     for target, attribute, value in assignments:
         setattr(target, attribute, value)
-    return cast(Measure, item)
+    return item
 
 
 class _Survey(cloudpickle.Pickler):  # type: ignore[misc]

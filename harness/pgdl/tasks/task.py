@@ -11,6 +11,7 @@ from pgdl.data.sources import Source, find_source
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few, children
 from pgdl.formats.locations import BUNDLED, locate
+from pgdl.importers.loaders import Loader
 from pgdl.running.plan import ModelGroup
 
 if TYPE_CHECKING:
@@ -33,10 +34,10 @@ class Task:
     def load_data(self, seed: int = 0) -> Data:
         return self.train.load(seed)
 
-    def load_network(self, model: str) -> "Network":
-        from pgdl.importers.loading import load_network
+    def load_network(self, model: str, *, loader: Loader | None = None) -> "Network":
+        from pgdl.importers.loading import load_network_for
 
-        return load_network(self.models[model])
+        return load_network_for(self.models[model], self.train.open(), loader)
 
     def test_source(self) -> Source:
         return find_source(self.path / "dataset_1" / "test", "test")

@@ -17,6 +17,7 @@ from pgdl.network.network import Network
 
 SAMPLES = 5000  # for the training accuracy
 GUESSES = "does not fit the data: it is little better than guessing"
+AS_DECLARED = "as the model declares"
 _SCALE_SAMPLES = 256
 _KAPPA_NOISE = 0.035  # a smaller difference on that many examples shows nothing
 _CLASSES_SPELLED_OUT = 12
@@ -34,6 +35,10 @@ class Fitness:
     resized: bool
 
     @property
+    def scaling_name(self) -> str:
+        return AS_DECLARED if self.data.scaling == AS_DECLARED else self.scaling.name
+
+    @property
     def fault(self) -> str | None:
         return self.misreading or (GUESSES if self.guesses else None)
 
@@ -44,7 +49,8 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
     `data` is not yet conformed. With `scale_given`, the user has said how it is scaled, and no other scale is tried.
     """
     scaling, misreading = AS_GIVEN, None
-    if not scale_given and not takes_tokens(network) and not data.fields:
+    is_declared = network.origin.declared.preprocessing_for(data) is not None
+    if not (scale_given or is_declared) and not takes_tokens(network) and not data.fields:
         scale, better = _best_scaling(network, data)
         if data.encoding.pixel_range:
             scaling = better
@@ -56,12 +62,14 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
     return Fitness(
         accuracy=float(np.mean(predicted == sample.y)),
         scaling=scaling,
-        misreading=misreading or _wrong_order(predicted, sample.y, data.encoding.class_names),
+        misreading=misreading or _wrong_order(predicted, sample.y, fed.encoding.class_names),
         guesses=_guesses(predicted, sample.y),
         predictions=None if fed.held_out is None else network.logits(fed.held_out).argmax(axis=1).tolist(),
         data=_as_the_model_sees_it(network, data, fed),
         input_shape=network.input_shape,
-        resized=data.inputs.resized(data.shape) is not None and not set(data.shape[:2]) <= set(fed.stored_shape or ()),
+        resized=not is_declared
+        and data.inputs.resized(data.shape) is not None
+        and not set(data.shape[:2]) <= set(fed.stored_shape or ()),
     )
 
 
@@ -72,6 +80,8 @@ def scaled(data: Data, scaling: Scaling) -> Data:
 
 def require_alike(train: Data, other: Rows, name: str) -> None:
     """Agreement on inputs of another shape or scale would say nothing about the models."""
+    if train.kind == "text":
+        return
     if np.prod(other.shape[1:]) != np.prod(train.shape) and other.resized(train.shape) is None:
         raise InputError(f"{name}: has inputs of shape {other.shape[1:]}. Give them as {train.shape}.")
     if train.kind == "tokens":
@@ -89,6 +99,14 @@ def _as_the_model_sees_it(network: Network, data: Data, fed: Data) -> Descriptio
     description = replace(Description.of(data), kind=fed.kind)
     if fed.kind == "tokens":
         description = replace(description, scaling="as stored")
+    declared = network.origin.declared
+    if data.kind == "text":
+        description = replace(description, shape=network.inputs[0].shape, scaling="from the model's own tokenizer")
+    if declared.preprocessing_for(data):
+        description = replace(description, scaling=AS_DECLARED)
+    if outputs := declared.outputs_for(data):
+        pairs = (f"{output} = {name}" for output, name in sorted(zip(outputs, data.encoding.class_names, strict=True)))
+        description = replace(description, numbering=f"by the model's own names, {a_few(pairs)}")
     if renumbers(network, data):
         labels = a_few(map(str, data.encoding.label_values))
         description = replace(description, numbering=f"0, 1... for the labels {labels}")

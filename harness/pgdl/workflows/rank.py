@@ -1,19 +1,20 @@
 """`pgdl.rank`: models in order of predicted generalization, with no test labels."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 import pandas as pd
 
+from pgdl.data.description import Description
 from pgdl.data.options import DataOptions, Reading
 from pgdl.data.scaling import AS_GIVEN, Scaling
 from pgdl.data.sources import DataLike, Source, find_source
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few
-from pgdl.importers.files import find_models
+from pgdl.importers.live import Models, gathering
 from pgdl.report import files
 from pgdl.running.entries import Entry, Specs
 from pgdl.running.options import Options, Running
@@ -23,7 +24,7 @@ from pgdl.running.runner import Runner
 from pgdl.scoring.ranking import ranking_quality
 from pgdl.tasks.reference import load_reference
 from pgdl.tasks.task import reference_file
-from pgdl.workflows.fitness import Fitness, assess, require_alike
+from pgdl.workflows.fitness import AS_DECLARED, Fitness, assess, require_alike
 from pgdl.workflows.judging import provenance
 from pgdl.workflows.ranking_rows import Evidence, make_ranking
 
@@ -44,7 +45,7 @@ class _Measured:
 
 
 def rank(
-    models: str | Path | Iterable[str | Path],
+    models: Models,
     train: DataLike = None,
     measures: Specs | None = None,
     *,
@@ -55,14 +56,28 @@ def rank(
 ) -> pd.DataFrame:
     """Order models, best first. Those that do not fit the data come after the others, and those that fail last.
 
+    `models` are paths, live Keras or PyTorch models, or a dict of either by name.
     `train` and `unlabelled` are whatever `load_data` takes, and its keywords apply to both. The default measure is
     `synthetic-holdout:predict=error`. Values are those of the given seed; `repeats` seeds in all show which
     neighbours are tied.
     """
+    with gathering(models, keywords.get("loader")) as gathered:
+        keywords["loader"] = gathered.loader
+        return _rank(gathered.paths, train, measures, unlabelled, repeats, out, keywords)
+
+
+def _rank(
+    paths: dict[str, Path],
+    train: DataLike,
+    measures: Specs | None,
+    unlabelled: DataLike,
+    repeats: int,
+    out: str | Path | None,
+    keywords: _Keywords,
+) -> pd.DataFrame:
     running: Any = {key: value for key, value in keywords.items() if key not in Reading.__annotations__}
     reading: Any = {key: value for key, value in keywords.items() if key not in running}
     options, folder = Options(**running), files.reserve_report(out, "ranking")
-    paths = find_models([models] if isinstance(models, str | Path) else list(models))
     homes = {path.absolute().parent for path in paths.values()}
     home = homes.pop() if len(homes) == 1 else None
     if train is None and not (home and (home / "dataset_1").is_dir()):
@@ -89,7 +104,8 @@ def rank(
 
     unusable = {model: str(found.reason) for model, found in assessed.items() if model not in fitness}
     evidence = Evidence(paths, fitness, unusable, measured.runs, measured.measures, measured.error_estimates)
-    description = next((found.data for found in fitness.values()), None)
+    descriptions = [found.data for found in fitness.values()]
+    description = min(descriptions, key=lambda one: one.scaling == AS_DECLARED, default=None)
     ranking = make_ranking(evidence, description.scaling if description and source.options.scale else None)
     quality = reference and ranking_quality([row.model for row in ranking.rows if row.rank], reference)
     frame = files.frame_of(
@@ -98,7 +114,7 @@ def rank(
         taus_between_measures=ranking.taus,
         quality=quality,
         data=description,
-        notes=_notes(fitness, None if chosen else measured.measures[0]),
+        notes=_notes(fitness, description, None if chosen else measured.measures[0]),
         **provenance(options, [replace(result, task="training data") for result in measured.runs[0]]),
     )
     if folder:
@@ -131,7 +147,7 @@ def _by_default(
     return _Measured([errors], [TRAINING_ERROR], [TRAINING_ERROR])
 
 
-def _notes(fitness: Mapping[str, Fitness], default: str | None) -> list[str]:
+def _notes(fitness: Mapping[str, Fitness], description: Description | None, default: str | None) -> list[str]:
     """What was decided for the user, beyond what the description of the data says."""
     notes = []
     if default not in (None, DEFAULT_MEASURE):
@@ -142,7 +158,7 @@ def _notes(fitness: Mapping[str, Fitness], default: str | None) -> list[str]:
     if sizes := sorted({found.input_shape for found in fitness.values() if found.resized}):
         listed = a_few("x".join(map(str, shape)) for shape in sizes)
         notes.append(f"Images were resized to each model's input ({listed}), as Keras's loader resizes them.")
-    usual = next((found.data.numbering for found in fitness.values()), None)
+    usual = description and description.numbering
     if others := {model: found.data.numbering for model, found in fitness.items() if found.data.numbering != usual}:
         notes.append(f"Classes for {a_few(others)}: {next(iter(others.values()))}.")
     return notes

@@ -88,7 +88,7 @@ def make_ranking(evidence: Evidence, scale_name: str | None) -> Ranking:
             values=placing.values if placing else {},
             ranks=placing.ranks if placing else {},
             train_accuracy=found.accuracy if found else None,
-            inputs=(scale_name or found.scaling.name) if found else None,
+            inputs=(scale_name or found.scaling_name) if found else None,
             status="failed" if model in failures else "unfit" if faults[model] else "ok",
             reason="; ".join(filter(None, reasons)) or None,
             outside_rule=outside_rule,

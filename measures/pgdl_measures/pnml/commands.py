@@ -31,7 +31,7 @@ def _learner_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(f"--{f.name.replace('_', '-')}", default=f.default, show_default=True) for f in fields(Tuning)
     ]
     options += [click.option("--seed", type=click.IntRange(0), default=0, show_default=True), toolkit.format_option]
-    options += [toolkit.data_options]
+    options += [toolkit.loader_option, toolkit.data_options]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), run)
 
 

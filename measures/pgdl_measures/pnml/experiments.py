@@ -59,6 +59,7 @@ def run_experiment(
     training_epochs: int = 150,
     seed: int = 0,
     out: str | Path | None = None,
+    loader: toolkit.Loader | None = None,
     **reading: Unpack[toolkit.Reading],
 ) -> "pd.DataFrame":
     """The experiment's table, on `samples` test inputs. With `out`, also its JSON, CSV and figure there.
@@ -78,7 +79,7 @@ def run_experiment(
         )
         model, data = model or task.models[max(task.models, key=lambda key: _size(task.models[key]))], task.path
     model = model or _trained_on(pgdl.load_data(data, seed=seed, **reading), training_epochs)
-    trained = toolkit.open_trained(model, data, seed=seed, **reading)
+    trained = toolkit.open_trained(model, data, seed=seed, loader=loader, **reading)
     test = trained.examples(data)
     if np.array_equal(test.x, trained.data.x):
         raise pgdl.InputError(f"{data}: has no test split. Add x_test and y_test, or keep folders train and test.")

@@ -4,6 +4,7 @@ A config can name any function of TensorFlow, among them those that write files 
 """
 
 from pgdl.importers.keras_files.vetting import Refused
+from pgdl.importers.unreadable import CUSTOM_OBJECTS_LOADER
 
 _PURE_NAMESPACES = ("math.", "__operators__.")
 _FUNCTIONS = """
@@ -40,7 +41,4 @@ def check_graph_operation(name: str) -> None:
 
 
 def _refusal(operation: str) -> Refused:
-    return Refused(
-        f"it calls {operation}, and only plain arithmetic is run from a file. If you trust the file, load it in Python "
-        "and pass it to pgdl.Network."
-    )
+    return Refused(f"it calls {operation}, and only plain arithmetic is run from a file. {CUSTOM_OBJECTS_LOADER}")

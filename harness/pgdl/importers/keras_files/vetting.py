@@ -7,6 +7,8 @@ stored config, only a copy in which every class and function is one of its own t
 import abc
 from typing import Any
 
+from pgdl.importers.unreadable import CUSTOM_OBJECTS_LOADER
+
 _HOLDS_CODE = {"Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
 _HOLDS_CODE |= {"InstanceMethod", "InstanceProperty", "ClassMethod"}
 _READS_VOCABULARY = {"StringLookup", "IntegerLookup", "TextVectorization", "FeatureSpace", "DenseFeatures"}
@@ -60,8 +62,8 @@ class Dialect(abc.ABC):
         if not (_is_from_keras(stored) and name in self.class_names()):
             label = stored["config"] if name == "function" else name
             raise Refused(
-                f"it needs {label!r}, which is not part of Keras, and no code is run to open a model. Load it in "
-                "Python with its custom objects and pass it to pgdl.Network, or save it with Keras's own layers."
+                f"it needs {label!r}, which is not part of Keras, and no code is run to open a model. "
+                f"{CUSTOM_OBJECTS_LOADER}"
             )
         entry = {key: self.vetted(stored[key]) for key in _ENTRY_KEYS if key in stored}
         entry |= {"class_name": name, "config": self.arguments(stored.get("config") or {})}
@@ -94,8 +96,8 @@ class Dialect(abc.ABC):
             return self.vetted(item)
         if (activation := self.activation(item)) is None:
             raise Refused(
-                f"its activation {item!r} is not one of Keras's, and no code is run to open a model. Load it in "
-                "Python with its custom objects and pass it to pgdl.Network."
+                f"its activation {item!r} is not one of Keras's, and no code is run to open a model. "
+                f"{CUSTOM_OBJECTS_LOADER}"
             )
         return activation
 
@@ -104,8 +106,8 @@ def check_runs_no_code(name: str) -> None:
     if name in _HOLDS_CODE or name == "__lambda__":
         what = "lambda function" if name == "__lambda__" else f"{name} layer"
         raise Refused(
-            f"it has a {what}, which is refused since it can run code. If you trust the file, load it in Python and "
-            "pass it to pgdl.Network; or save it with Keras's own layers, such as Rescaling."
+            f"it has a {what}, which is refused since it can run code. Save it with Keras's own layers, such as "
+            f"Rescaling. {CUSTOM_OBJECTS_LOADER}"
         )
     if name in _READS_VOCABULARY:
         raise Refused(

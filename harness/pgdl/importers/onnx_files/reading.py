@@ -1,0 +1,113 @@
+"""From a file to ONNX's own description of a model, with no file read outside its folder."""
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pgdl.errors import InputError
+from pgdl.importers.torch_extra import MAX_NUMBERS, file_within
+from pgdl.importers.unreadable import describe_damage
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+MAX_NODES = 50_000
+MAX_BYTES = 2**31 - 1  # protobuf's own limit
+OLDEST_OPSET = 7  # older ones broadcast by other rules, and onnxruntime does not run them
+_EXTERNAL_MARK = b"\x0a\x08location"  # the key under which a tensor names its file, as protobuf writes it
+
+
+def external_files(path: Path) -> list[Path]:
+    """The other files in which the model keeps weights. Most have none, which shows without parsing them."""
+    if not path.stat().st_size:
+        return []
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        if contents.find(_EXTERNAL_MARK) < 0:
+            return []
+    names = {_external(tensor)["location"] for tensor in _external_tensors(_parse(path))}
+    return [file_within(path.parent, name, path) for name in sorted(names)]
+
+
+def read_model(path: Path) -> "ModelProto":
+    """With all its weights in it, and its own functions written out."""
+    import onnx.inliner
+    import onnx.version_converter
+
+    model = _parse(path)
+    room = min(4 * MAX_NUMBERS, MAX_BYTES) - path.stat().st_size
+    for tensor in _external_tensors(model):
+        tensor.raw_data = contents = _read_external(path, _external(tensor), room)
+        room -= len(contents)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    if _count_nodes(model) > MAX_NODES:
+        raise InputError(f"{path}: its graph passes the limit of {MAX_NODES:,} nodes.")
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    if 0 < opset_of(model) < OLDEST_OPSET:
+        model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    return model
+
+
+def opset_of(model: "ModelProto") -> int:
+    """The version of the standard operators, or 0 if it uses none."""
+    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+
+
+def _parse(path: Path) -> "ModelProto":
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: is larger than the limit of 2 GB.")
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.node:
+        raise InputError(f"{path}: {describe_damage(path)}")
+    return model
+
+
+def _count_nodes(model: "ModelProto") -> int:
+    """With each call of a function counted as that function's nodes."""
+    functions = {(function.domain, function.name): function for function in model.functions}
+    count, unvisited = 0, [model.graph.node]
+    while unvisited and count <= MAX_NODES:
+        nodes = unvisited.pop()
+        count += len(nodes)
+        unvisited += [functions[key].node for node in nodes if (key := (node.domain, node.op_type)) in functions]
+        unvisited += [attribute.g.node for node in nodes for attribute in node.attribute if attribute.HasField("g")]
+    return count
+
+
+def _external_tensors(message: Any) -> Iterator[Any]:
+    """Wherever they lie: in the graph, in attributes, in subgraphs or in functions."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        if message.data_location == message.EXTERNAL:
+            yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":
+            for inner in value if field.is_repeated else [value]:
+                yield from _external_tensors(inner)
+
+
+def _external(tensor: Any) -> dict[str, str]:
+    return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _read_external(path: Path, place: dict[str, str], room: int) -> bytes:
+    store = file_within(path.parent, place["location"], path)
+    if not store.is_file():
+        raise InputError(f"{path}: keeps weights in {place['location']}, which is missing. Put that file beside it.")
+    start, size = int(place.get("offset", 0)), store.stat().st_size
+    length = int(place.get("length", size - start))
+    if min(start, length) < 0 or start + length > size:
+        raise InputError(f"{store}: is shorter than {path.name} says. Download or save both again.")
+    if length > room:
+        raise InputError(f"{path}: its weights pass the limit of 2 GB.")
+    with store.open("rb") as file:
+        file.seek(start)
+        return file.read(length)

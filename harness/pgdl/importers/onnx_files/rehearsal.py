@@ -1,0 +1,158 @@
+"""Working out all that does not depend on the examples, so that the rest can be traced for any size of batch.
+
+ONNX graphs compute shapes with tensors, which `torch.export` cannot follow. So the graph is rehearsed at two sizes of
+batch, on tensors that have a shape and no numbers. What comes out the same is a constant, and a size that differs
+is a + b * (size of the batch).
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pgdl.errors import InputError
+from pgdl.importers.onnx_files.operators import OPERATORS
+from pgdl.importers.onnx_files.steps import Program, Step
+from pgdl.importers.torch_extra import MAX_NUMBERS
+
+_READ_SHAPES = ("Shape", "Size")
+_RESHAPES = ("Reshape", "Flatten", "Squeeze")
+
+
+class Mismatch(InputError):
+    """The graph does not run in the way that was tried."""
+
+
+@dataclass(frozen=True)
+class Growing:
+    """A size that depends on that of the batch."""
+
+    base: int
+    per_example: int
+
+    def at(self, batch: Any) -> Any:
+        size = batch if self.per_example == 1 else self.per_example * batch
+        return size + self.base if self.base else size
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    program: Program  # whose steps have no computed settings
+    shapes: dict[str, tuple[int, ...]]  # of every tensor, in the smaller batch
+
+
+def rehearse(program: Program, examples: Mapping[str, Tensor], fixed_batch: int | None) -> Rehearsed:
+    """`examples` has one example of each input, with no axis for the batch."""
+    rehearsal = _Rehearsal(program, examples, fixed_batch)
+    for step in program.steps:
+        try:
+            rehearsal.add(step)
+        except (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError) as error:
+            cause = str(error).partition("\n")[0]
+            raise Mismatch(f"its {step.kind} node {step.outputs[0]!r} cannot be run ({cause}).") from None
+    return rehearsal.finish()
+
+
+class _Rehearsal:
+    def __init__(self, program: Program, examples: Mapping[str, Tensor], fixed_batch: int | None) -> None:
+        self._output, self._is_fixed = program.output, fixed_batch is not None
+        self._batches = (fixed_batch, 2 * fixed_batch) if fixed_batch else (2, 3)
+        self._small, self._large = (
+            program.constants | {name: x.to("meta").expand(batch, *x.shape) for name, x in examples.items()}
+            for batch in self._batches
+        )
+        self._steps: list[Step] = []
+        self._computed_numbers = 0
+
+    def add(self, step: Step) -> None:
+        if any(self._small[name].is_meta for name in step.computed_settings.values()):
+            raise ValueError("the shape of its result depends on the example")
+        small, large = step.settings_among(self._small), step.settings_among(self._large)
+        if step.kind in _READ_SHAPES:
+            self._small |= step.call(self._small, small)
+            self._large |= step.call(self._small if self._is_fixed else self._large, large)
+            return
+        results = _without_numbers(step, self._small, small)
+        is_live = any(self._small[name].is_meta for name in step.inputs if name)
+        if is_live and self._is_fixed and step.kind in _RESHAPES:
+            small = large = {"shape": self._open_shape(step.inputs[0], results[step.outputs[0]].shape)}
+            step = replace(step, kind="Reshape", function=OPERATORS["Reshape"])
+        larger = _without_numbers(step, self._large, large)
+        if not is_live and all(results[name].shape == larger[name].shape for name in results):
+            self._fold(step, small, large, sum(result.numel() for result in results.values()))
+            return
+        if not all(self._small[name].is_meta or self._is_constant(name) for name in step.inputs if name):
+            raise ValueError("it computes with the size of the batch")
+        self._small |= results
+        self._large |= larger
+        settings = {key: self._general(small[key], large[key]) for key in small}
+        self._steps.append(replace(step, settings=settings, computed_settings={}))
+
+    def finish(self) -> Rehearsed:
+        small, large = self._small[self._output], self._large[self._output]
+        if small.numel() * self._batches[1] != large.numel() * self._batches[0] or not small.is_meta:
+            raise Mismatch("it does not give one result for each example.")
+        if sum(size > 1 for size in small.shape) > 1 + (self._batches[0] > 1):
+            raise Mismatch(f"its output has the shape {tuple(small.shape)}. pgdl takes classifiers only.")
+        used = {name for step in self._steps for name in step.inputs if name}
+        constants = {name: tensor for name, tensor in self._small.items() if name in used and not tensor.is_meta}
+        shapes = {name: tuple(tensor.shape) for name, tensor in self._small.items()}
+        return Rehearsed(Program(self._steps, constants, self._output), shapes)
+
+    def _fold(self, step: Step, small: dict[str, Any], large: dict[str, Any], numbers: int) -> None:
+        self._computed_numbers += numbers
+        if self._computed_numbers > MAX_NUMBERS:
+            raise ValueError(f"the graph's constants pass the limit of {MAX_NUMBERS:,} numbers")
+        results = step.call(self._small, small)
+        operands = [*filter(None, step.inputs), *step.computed_settings.values()]
+        self._large |= results if all(map(self._is_constant, operands)) else step.call(self._large, large)
+        self._small |= results
+
+    def _is_constant(self, name: str) -> bool:
+        return self._small[name] is self._large[name] or torch.equal(self._small[name], self._large[name])
+
+    def _general(self, small: Any, large: Any) -> Any:
+        if isinstance(small, list):
+            return [self._general(*pair) for pair in zip(small, large, strict=True)]
+        if small is large or small == large:
+            return small
+        per_example = (large - small) // (self._batches[1] - self._batches[0])
+        return Growing(small - per_example * self._batches[0], per_example)
+
+    def _open_shape(self, name: str, target: Sequence[int]) -> list[int]:
+        """The shape that a tensor gets in a graph of fixed batch, with -1 on the axis that holds the batch."""
+        source, batch = self._small[name].shape, self._batches[0]
+        axis = next((axis for axis, size in enumerate(self._large[name].shape) if size != source[axis]), 0)
+        opened = list(target) or [1]
+        opened[_batch_axis(tuple(source), axis, tuple(opened), batch)] = -1
+        return opened
+
+
+def _batch_axis(source: tuple[int, ...], axis: int, target: tuple[int, ...], batch: int) -> int:
+    """Where the batch lies after a reshape, given the axis of `source` that holds it.
+
+    A graph for one example does not say, so this is a guess, which the comparison with onnxruntime checks.
+    """
+    ahead = math.prod(source[:axis])
+    place = next((place for place in range(len(target)) if math.prod(target[:place]) >= ahead), len(target) - 1)
+    if target[place] == batch:
+        return place
+    if source[axis] != batch:  # it was merged with another axis, and may now be split off again
+        return target.index(batch) if batch in target[:-1] and len(target) > len(source) else place
+    merges_backwards = place > 0 and target[place:] == source[axis + 1 :]  # as (steps, 1, n) becomes (steps, n)
+    return place - merges_backwards
+
+
+def _without_numbers(step: Step, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> dict[str, Tensor]:
+    """The step's results as shapes and types, which cost no memory however large the graph says that they are."""
+    operands = {name: tensors[name].to("meta") for name in step.inputs if name}
+    if step.kind == "Gather" and not operands[step.inputs[1]].ndim:  # indexing would ask a lone index for its value
+        operands[step.inputs[1]] = torch.tensor(0)
+    with torch.device("meta"):
+        results = step.call(operands, settings)
+    if any(result.numel() > MAX_NUMBERS for result in results.values()):
+        raise ValueError(f"its result passes the limit of {MAX_NUMBERS:,} numbers")
+    return results
