@@ -1,5 +1,6 @@
 """Sweeps, comparisons, and `--measure all`."""
 
+import errno
 import json
 import shutil
 
@@ -7,9 +8,10 @@ import numpy as np
 import pytest
 
 import pgdl
-from helpers import MODELS, run, run_json, small_task, write
+from helpers import MODELS, measure_file, run, run_json, small_task, write
 from pgdl.formats.locations import BUNDLED
 from pgdl.plugins import catalogue
+from pgdl.report import folder
 from pgdl.tasks.reference import load_reference
 
 SWEPT = """
@@ -64,7 +66,7 @@ def test_a_comparison_gives_the_interval_of_the_difference(tmp_path):
 def test_all_passes_over_what_cannot_apply(task, monkeypatch, tmp_path):
     few = {name: catalogue.catalogue()[name] for name in ("distance-from-init", "parameter-norm")}
     plugin = few["parameter-norm"][0][0]
-    few["peeks"] = [(plugin, pgdl.measure(lambda net, data: 1, name="peeks", unlabelled=True))]
+    few["peeks"] = [catalogue.Claim(plugin, pgdl.measure(lambda net, data: 1, name="peeks", unlabelled=True))]
     monkeypatch.setattr(catalogue, "catalogue", lambda: few)
     shutil.rmtree(task / "dataset_1/test")
     shutil.rmtree(small_task(task.parents[1], name="whole") / "dataset_1/test")
@@ -92,3 +94,16 @@ def test_the_table_names_its_target_and_its_bins(tmp_path):
     write(tmp_path / "mine/search.predict", json.dumps({key: int(key) for key in entries}))
     text = run("score", tmp_path / "search", "--predictions", tmp_path / "mine", "--target", "test-error").stdout
     assert ("Target: the test error." in text, "rate in 2 bins" in text) == (True, True)
+
+
+def test_values_outlive_a_failure_to_write_them(task, tmp_path, monkeypatch):
+    arguments = task, measure_file(tmp_path / "mine.py", "return net.layers[0].kernel.sum()")
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(pgdl.InputError, match="the disk is full"):
+        patch.setattr(folder, "_write_draft", full)
+        pgdl.score(*arguments, jobs=1, out=tmp_path / "out")
+    pgdl.score(*arguments, jobs=1, out=tmp_path / "out")
+    assert sum(row["cached"] for row in json.loads((tmp_path / "out/results.json").read_text())["results"]) >= 5

@@ -130,7 +130,7 @@ def test_experiments_write_their_table_and_figure(tmp_path, monkeypatch, name, r
     files = "--model", tmp_path / "m.keras", "--data", tmp_path / "d.npz", "--other", tmp_path / "other.npz"
     table = run_json("pnml", "experiment", name, *files, "--training-epochs", 30, "--out", tmp_path / "out")[name]
     assert len(table) == rows
-    assert {path.suffix for path in (tmp_path / "out").iterdir()} == {".json", ".csv", ".png"}
+    assert {path.suffix for path in (tmp_path / "out").glob("[!.]*")} == {".json", ".csv", ".png", ".pdf", ".svg"}
     if name == "performance":
         assert table[2]["loss"] < table[1]["loss"] < 0.2
     if name == "random-labels":

@@ -65,19 +65,15 @@ def report_files(key: str, frame: pd.DataFrame, details: dict[str, Any]) -> dict
     from pgdl.report.page import render_page
 
     rows, contents = records(frame), table_files(key, frame)
+    attributes = {str(name): value for name, value in frame.attrs.items()}
     if key in _WITH_SCORES:
         from pgdl.report.figures import figures
 
-        panels, sweeps = charts.score_panels(key, rows, frame.attrs), charts.sweep_panels(rows, frame.attrs)
-        axis = charts.score_axis(frame.attrs)
+        panels, sweeps = charts.score_panels(key, rows, attributes), charts.sweep_panels(rows, attributes)
+        axis, by_task = charts.score_axis(attributes), charts.by_task(key, rows, attributes)
         contents |= figures(key, panels, sweeps, axis)
-        details = details | {
-            "panels": panels,
-            "sweeps": sweeps,
-            "axis": axis,
-            "by_task": charts.by_task(key, rows, frame.attrs),
-        }
-    return contents | {PAGE: render_page(key, rows, frame.attrs, plain_data(details))}
+        details = details | {"panels": panels, "sweeps": sweeps, "axis": axis, "by_task": by_task}
+    return contents | {PAGE: render_page(key, rows, attributes, plain_data(details))}
 
 
 def reserve_report(out: str | Path | None, key: str) -> OutputFolder | None:

@@ -1,5 +1,6 @@
 """Results that were stored earlier: `.predict` files, and the `results.json` that may lie beside them."""
 
+import functools
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ class StoredMeasure:
 def read_stored(locations: str | Path | Iterable[str | Path], tasks: Sequence[str]) -> list[StoredMeasure]:
     """A folder of `.predict` files is one measure, and so is each such folder inside it."""
     found: dict[str, StoredMeasure] = {}
+    recorded_at = functools.cache(recorded_in)
     for path in map(Path, [locations] if isinstance(locations, str | Path) else locations):
         holders = [inner for inner in (path, *filter(Path.is_dir, children(path))) if _predict_files(inner)]
         if not holders:
@@ -35,8 +37,8 @@ def read_stored(locations: str | Path | Iterable[str | Path], tasks: Sequence[st
                 )
             name = str(holder) if holder.resolve().name in found else holder.resolve().name
             folder = files[0].resolve().parent
-            siblings = [result for result in recorded_in(folder.parent) if folder_name(result.measure) == folder.name]
-            recorded = recorded_in(folder) + siblings
+            siblings = [result for result in recorded_at(folder.parent) if folder_name(result.measure) == folder.name]
+            recorded = recorded_at(folder) + siblings
             results = []
             for file in files:
                 bare = results_from_file(name, file.stem, file)
@@ -48,17 +50,14 @@ def read_stored(locations: str | Path | Iterable[str | Path], tasks: Sequence[st
 def results_from_file(measure: str, task: str, path: Path) -> list[Result]:
     if not (values := read_predictions(path)):
         raise InputError(f"{path}: gives no values. Write one for each model.")
-    origin = {"source": digests.of_file(path)}
-    no_value = Result(
-        measure, task, "", "missing", reason=f"no number in {path.name}", outside_rule=is_outside_rule(path)
-    )
-    no_value = replace(no_value, provenance=origin)
-    return [
-        replace(no_value, model=model)
-        if value is None
-        else replace(no_value, model=model, status="ok", value=value, reason=None)
-        for model, value in values.items()
-    ]
+    origin, outside_rule = {"source": digests.of_file(path)}, is_outside_rule(path)
+    results = []
+    for model, value in values.items():
+        status, reason = ("missing", f"no number in {path.name}") if value is None else ("ok", None)
+        results.append(
+            Result(measure, task, model, status, value, reason, outside_rule=outside_rule, provenance=origin)
+        )
+    return results
 
 
 def recorded_in(folder: Path) -> list[Result]:
@@ -75,7 +74,9 @@ def record_of(results: Sequence[Result], recorded: Iterable[Result]) -> list[Res
     def essence(group: Sequence[Result]) -> set[tuple[object, ...]]:
         return {(result.task, result.model, result.value, result.outside_rule) for result in group}
 
-    return next((group for group in by_measure_and_task(recorded) if essence(group) == essence(results)), [])
+    wanted = essence(results)
+    on_the_task = by_measure_and_task(result for result in recorded if result.task == results[0].task)
+    return next((group for group in on_the_task if essence(group) == wanted), [])
 
 
 def by_measure_and_task(results: Iterable[Result]) -> list[list[Result]]:

@@ -1,7 +1,8 @@
 """`pgdl.score`, `pgdl.compare` and `pgdl.predict`."""
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -53,13 +54,13 @@ def score(
     """
     start = time.monotonic()
     measures = measures or (() if predictions else DEFAULT_MEASURE)
-    scored = _score(tasks, measures, predictions, metric, target, permutations, Options(**running), out)
-    rows, overall = score_rows(scored.verdicts), [verdict.mean for verdict in scored.verdicts]
-    apart = differences(*scored.verdicts) if len(scored.verdicts) == 2 else []
-    frame = files.frame_of(rows, overall=overall, differences=apart, **scored.attributes)
-    if scored.folder:
-        report = files.report_files("scores", frame, scored.judge.chart_data(scored.verdicts))
-        scored.folder.write(scored.results, rows, report, time.monotonic() - start)
+    with _scoring(tasks, measures, predictions, metric, target, permutations, Options(**running), out) as scored:
+        rows, overall = score_rows(scored.verdicts), [verdict.mean for verdict in scored.verdicts]
+        apart = differences(*scored.verdicts) if len(scored.verdicts) == 2 else []
+        frame = files.frame_of(rows, overall=overall, differences=apart, **scored.attributes)
+        if scored.folder:
+            report = files.report_files("scores", frame, scored.judge.chart_data(scored.verdicts))
+            scored.folder.write(scored.results, rows, report, time.monotonic() - start)
     return frame
 
 
@@ -78,9 +79,10 @@ def compare(
     There is a row for each other measure and task, and with several tasks one for their mean. The arguments are those
     of `score`; `predictions` come before `measures`.
     """
-    scored = _score(tasks, measures, predictions, metric, target, permutations, Options(**running), None, fewest=2)
-    if len(scored.verdicts) < 2:
-        raise InputError("fewer than two of the measures apply to these tasks. Choose others.")
+    options = Options(**running)
+    with _scoring(tasks, measures, predictions, metric, target, permutations, options, out=None, fewest=2) as scored:
+        if len(scored.verdicts) < 2:
+            raise InputError("fewer than two of the measures apply to these tasks. Choose others.")
     first, *others = scored.verdicts
     rows = [row for other in others for row in differences(first, other)]
     failures = [
@@ -106,12 +108,13 @@ def predict(
         if folder:
             folder.reserve([entry.label for entry in entries], [task.name for task in opened])
         measured = measure_tasks(runner, opened, entries, specs)
-    if folder:
-        folder.write(measured.results)
+        if folder:
+            folder.write(measured.results)
     return files.frame_of(measured.results, passed_over=measured.passed_over)
 
 
-def _score(
+@contextlib.contextmanager
+def _scoring(
     tasks: Locations,
     measures: Specs,
     predictions: Locations,
@@ -121,7 +124,8 @@ def _score(
     options: Options,
     out: str | Path | None,
     fewest: int = 1,
-) -> _Scored:
+) -> Iterator[_Scored]:
+    """The run stays open while the caller writes its files, so that it can be resumed if that fails."""
     specs = listed(measures)
     judge = Judge(task_folders(tasks, reference_suffices=not specs), metric, target, options.seed, permutations)
     stored = read_stored(predictions, list(judge.scorers)) if predictions else []
@@ -135,24 +139,25 @@ def _score(
         if folder:
             folder.reserve(labels, list(judge.scorers), files.report_names("scores", sweeps=bool(sweeps)))
 
-    if specs:
-        opened = find_tasks(tasks)
-        judge.require_entries(opened)
-        with Runner(options) as runner:
+    with contextlib.ExitStack() as run:
+        if specs:
+            opened = find_tasks(tasks)
+            judge.require_entries(opened)
+            runner = run.enter_context(Runner(options))
             entries = runner.entries(specs)
             sweeps = find_sweeps(entries)
             check_before_running([entry.label for entry in entries], sweeps)
             measured = measure_tasks(runner, opened, entries, specs)
-    else:
-        sweeps, measured = [], Measured([], [])
-        check_before_running([], sweeps)
-    results = [result for measure in stored for result in measure.results] + measured.results
-    attributes = {
-        "metric": metric,
-        "target": target,
-        "bins": judge.bins,
-        "sweeps": sweeps,
-        "passed_over": measured.passed_over,
-    }
-    verdicts = judge(results, measured.passed_over)
-    return _Scored(judge, results, verdicts, attributes | provenance(options, results), folder)
+        else:
+            sweeps, measured = [], Measured([], [])
+            check_before_running([], sweeps)
+        results = [result for measure in stored for result in measure.results] + measured.results
+        attributes = {
+            "metric": metric,
+            "target": target,
+            "bins": judge.bins,
+            "sweeps": sweeps,
+            "passed_over": measured.passed_over,
+            **provenance(options, results),
+        }
+        yield _Scored(judge, results, judge(results, measured.passed_over), attributes, folder)
