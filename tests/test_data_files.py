@@ -208,3 +208,18 @@ def test_a_task_is_built_with_channels_last_and_one_output_for_each_label(tmp_pa
     arrays = prepare_arrays(tmp_path / "d.npz", DataSettings(source=""))
     assert (set(arrays["y_train"]), arrays["y_test"].tolist()) == ({0, 1, 2}, [2])
     np.testing.assert_allclose(arrays["x_test"][0, :, :, 1], x[-1, 1] / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.uint8])
+def test_shards_of_tensorflow_with_their_features_in_either_order(tmp_path, dtype):
+    x, y = RNG.integers(0, 3, (200, 2)).astype(dtype), RNG.choice([0, 1, 300], 200)
+    with tf.io.TFRecordWriter(str(tmp_path / "a.tfrecord"), "GZIP" if dtype == np.float64 else "") as writer:
+        for row, label in zip(x, y, strict=True):
+            parts = []
+            for key, value in (("inputs", row), ("output", label)):
+                example = tf.train.Example()
+                example.features.feature[key].bytes_list.value.append(tf.make_tensor_proto(value).SerializeToString())
+                parts.append(example.SerializeToString())
+            writer.write(b"".join(parts[:: RNG.choice([1, -1])]))  # protobuf merges messages that follow one another
+    data = pgdl.load_data(tmp_path)
+    np.testing.assert_equal((data.x, data.y), (x, y))

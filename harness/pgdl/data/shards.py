@@ -4,9 +4,8 @@ import gzip
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import crc32c
 import numpy as np
@@ -22,6 +21,7 @@ from pgdl.formats.documents import a_few
 
 MAX_RECORD_BYTES = 256 * 2**20
 SHARD_BYTES = 32 * 2**20
+_REMEMBERED_BYTES = 2**22
 
 # The fields of tf.train.Example and TensorProto that a shard uses. A map is a repeated entry on the wire.
 _SCHEMA = """name: "shard.proto" syntax: "proto3"
@@ -50,8 +50,7 @@ class _OtherFormat(Exception):
     """A sound file that is not one of the competition's shards."""
 
 
-@dataclass(frozen=True)
-class _Record:
+class _Record(NamedTuple):
     inputs: Array
     label: int
     shard: int  # the number of its file
@@ -99,19 +98,41 @@ def _checksum(payload: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
+class _Parser:
+    """Records of one class differ only in their inputs' bytes, so what lies around those is parsed only once."""
+
+    def __init__(self) -> None:
+        self._first: Array | None = None
+        self._start = self._end = 0  # of the inputs, in the records whose surroundings are known
+        self._labels: dict[tuple[bytes, bytes], int] = {}
+
+    def parse(self, payload: bytes) -> tuple[Array, int, int]:
+        """The inputs, the label, and where the inputs' bytes start in the payload (-1 if they are encoded)."""
+        first = self._first
+        label = self._labels.get((payload[: self._start], payload[self._end :])) if self._labels else None
+        if first is not None and label is not None and len(payload) >= self._end:
+            return np.ndarray(first.shape, "<f4", payload, self._start), label, self._start
+        inputs, label = _example(payload)
+        self._first = first = inputs if first is None else first
+        if inputs.shape != first.shape:
+            raise ValueError(f"has shape {inputs.shape}, and earlier ones {first.shape}")
+        numbers = inputs.tobytes()
+        start = payload.find(numbers)
+        if inputs.dtype == "<f4" and start >= 0 and start == payload.rfind(numbers):
+            if not self._labels:
+                self._start, self._end = start, start + len(numbers)
+            if start == self._start and len(self._labels) * (len(payload) - len(numbers)) < _REMEMBERED_BYTES:
+                self._labels[payload[:start], payload[self._end :]] = label
+        return inputs, label, start
+
+
 def _records(shards: list[Path]) -> Iterator[_Record]:
-    shape, position = None, 0
+    parser = _Parser()
     for number, shard in enumerate(shards):
         count = 0
         try:
             for payload, start in _payloads(shard):
-                inputs, label = _example(payload)
-                shape = inputs.shape if shape is None else shape
-                if inputs.shape != shape:
-                    raise ValueError(f"has shape {inputs.shape}, and earlier ones {shape}")
-                numbers = inputs.tobytes()
-                if not payload.startswith(numbers, position):  # they are nearly always where they were before
-                    position = payload.find(numbers)
+                inputs, label, position = parser.parse(payload)
                 yield _Record(inputs, label, number, None if start is None or position < 0 else start + position)
                 count += 1
             if not count:
