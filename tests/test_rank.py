@@ -181,7 +181,8 @@ def test_models_of_several_sizes_and_scales_share_a_folder_of_mixed_sizes(tmp_pa
     save("small-grey", (8, 8, 1), 25 / 255, 100)
     save("imagenet", (16, 12, 3), (25 / 255 - 0.485) / 0.229, 20)
     save("open", (None, None, 3), 25, 0.4)
-    ranking = pgdl.rank(tmp_path.glob("*.keras"), tmp_path / "images", "inverse-margin", image_size=10, debug=True)
+    models, data = list(tmp_path.glob("*.keras")), pgdl.load_data(tmp_path / "images", image_size=10)
+    ranking = pgdl.rank(models, data, "inverse-margin", repeats=1, debug=True)
     assert ranking.train_accuracy.tolist() == [1, 1, 1]
     assert ranking.set_index("model").inputs.to_dict() == {
         "small-grey.keras": "as given",
@@ -190,6 +191,10 @@ def test_models_of_several_sizes_and_scales_share_a_folder_of_mixed_sizes(tmp_pa
     }
     assert (ranking.attrs["data"]["classes"], ranking.attrs["data"]["scaling"]) == (["dark", "light"], "divided by 255")
     assert "(8x8x1, 16x12x3)" in ranking.attrs["notes"][0]
+    damaged = tmp_path / "images/light/23.png"
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    result = run("rank", *models, "--train", tmp_path / "images", "--debug")
+    assert (result.exit_code, f"{damaged}: cannot be read as an image" in result.stderr) == (2, True)
 
 
 def test_models_of_tokens_get_no_estimate_of_their_error(tmp_path):

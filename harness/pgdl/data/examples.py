@@ -61,6 +61,8 @@ class Data:
         held_out: Array | Rows | None = None,
         inputs: Rows | None = None,  # `dataclasses.replace` passes this, and so need not read `x`
     ) -> None:
+        if x is not None and inputs is not None and encoding:  # new inputs need not be at the scale of the old
+            encoding = replace(encoding, pixel_range=None)
         x, y = inputs if x is None else x, np.asarray(y)
         if x is None or not y.ndim:
             raise InputError("Data needs inputs and their labels. Call it as Data(x, y).")

@@ -41,6 +41,8 @@ class Found:
 def find(location: str | Path, split: Split, options: DataOptions) -> Found:
     """Data that has no splits serves as either."""
     path, name = locate(location), str(location)
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{name}: is a pipe or a device, and the data is read more than once. Save it as a file.")
     if path.exists():
         found = _in_file(path, split, options) if path.is_file() else _in_folder(Listing.of(path), split, options)
         return replace(found, training=found.training or _training_beside(path))

@@ -104,7 +104,7 @@ class ImageStore:
     def _decode_into(self, images: Array, indices: Array, rows: Sequence[int]) -> None:
         room = _Room(self.kept_in) if self.kept_in and rows else None
         with ThreadPoolExecutor(_THREADS) as threads:
-            decoded = threads.map(lambda row: self._decode(self.paths[indices[row]]), rows)
+            decoded = threads.map(lambda row: self._decode(self.paths[int(indices[row])]), rows)
             for row, pixels in zip(rows, decoded, strict=True):
                 images[row] = _as_fractions(pixels)
                 if room and (file := self._kept_file(indices[row])):
@@ -191,7 +191,7 @@ def _all_grey(paths: Sequence[str]) -> bool:
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator["Image"]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     Image.init()
     try:
@@ -201,7 +201,7 @@ def _opened(path: str) -> Iterator["Image"]:
             yield image
     except Image.DecompressionBombError:
         raise InputError(f"{path}: has more than the limit of {MAX_PIXELS:,} pixels. Make it smaller.") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         other = identify_contents(Path(path)) or "damaged, or of a type that pgdl does not read"
         raise InputError(f"{path}: cannot be read as an image: it is {other}. Remove or replace it.") from None
     except (OSError, SyntaxError, ValueError) as error:

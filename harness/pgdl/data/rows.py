@@ -31,6 +31,7 @@ class Rows:
     _array: Array | None = None  # where the rows are an array that somebody may change
     _map_file: Callable[[], Array] | None = None  # all the rows at no cost, copied only where they are written
     _resize: "Callable[[Shape | Preprocessing], Rows] | None" = None
+    source: object = None  # the `Source` that gave just these rows; rows made from them have none
 
     @classmethod
     def of(cls, inputs: "Array | Rows") -> "Rows":
@@ -127,7 +128,7 @@ class Rows:
             return self
         if self._array is not None:
             return Rows.of(self._array.reshape(whole))
-        return replace(self, shape=whole, _map_file=map_file and (lambda: map_file().reshape(whole)))
+        return replace(self, shape=whole, source=None, _map_file=map_file and (lambda: map_file().reshape(whole)))
 
     def resized(self, shape: Shape) -> "Rows | None":
         """Image files decoded at this height, width and number of channels; None for any other rows."""

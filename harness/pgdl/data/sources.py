@@ -62,6 +62,8 @@ def find_source(
             with contextlib.suppress(InputError):  # a test set is of use without its training set
                 like = find_source(found.training, "train", options)
         return Source(Contents(found, options, like.contents if like else None))
+    if like is None and options == DataOptions() and (own := _source_of(location)):
+        return own
     if is_pair_of_splits(location):
         like = like or (find_source(location[0], "train", options) if split == "test" else None)
         location = location[split == "test"]
@@ -69,6 +71,14 @@ def find_source(
     found = Found(name, [], lambda training: read_object(location, name, split, options, training()))
     encoding = location.encoding if isinstance(location, Data) else None
     return Source(Contents(found, options, like.contents if like else None, encoding))
+
+
+def _source_of(data: DataLike) -> "Source | None":
+    """Of `Data` that is still as it was read from its files, which then need no copy, and whose images can be resized."""
+    if not isinstance(data, Data) or not isinstance(source := data.inputs.source, Source):
+        return None
+    fresh = source.open()
+    return source if data.kind == fresh.kind and np.array_equal(data.y, fresh.y) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,13 +112,15 @@ class Source:
         return _digest(self.contents.digest(remembered), self.scaling)
 
     def open(self, seed: int = 0) -> Data:
-        return self._examples(labelled=True).data(seed)
+        data = self._examples(labelled=True).data(seed)
+        stays_in_files = isinstance(self.contents.stored.inputs, ImageStore | FileStore)
+        return replace(data, inputs=replace(data.inputs, source=self)) if stays_in_files else data
 
     def load(self, seed: int = 0) -> Data:
         """As `open`, but small files are read now, so that nothing that later happens to them matters."""
         data = self.open(seed)
         is_in_files = isinstance(self.contents.stored.inputs, FileStore)
-        return replace(data, x=data.x) if is_in_files and is_small(data.inputs) else data
+        return replace(data, inputs=Rows.of(data.x)) if is_in_files and is_small(data.inputs) else data
 
     def load_inputs(self) -> Rows:
         """Whether or not there are labels."""
@@ -172,7 +184,7 @@ class Contents:
             encoding, scale_given=self.options.scale is not None, classes_given=bool(self.options.classes)
         )
         if self._encoding:
-            encoding = replace(self._encoding, pixel_range=None)  # `Data` is fed as it is
+            encoding = replace(self._encoding, pixel_range=None) if self._encoding.scaling else self._encoding
         identity = None if stored.borrowed else self.token
         return Examples(store, np.zeros(0, np.int64), kind, stored.fields, encoding, identity, divisor, transposed)
 

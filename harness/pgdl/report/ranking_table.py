@@ -8,6 +8,7 @@ from pgdl.report.table import Row, Table, inner, number_column, runs, text_colum
 def ranking(rows: Sequence[Row], attributes: Row) -> Table:
     names, quality = attributes["measures"], attributes["quality"]
     places = {row["model"]: row["rank"] for row in rows}
+    usual_scales = ["as given", *([attributes["data"]["scaling"]] if attributes.get("data") else [])]
     columns = [
         number_column("rank", "rank", "d"),
         text_column("model"),
@@ -16,7 +17,7 @@ def ranking(rows: Sequence[Row], attributes: Row) -> Table:
         text_column("tied with", lambda row: runs(places[name] for name in row["tied_with"])),
         number_column("train acc.", "train_accuracy", ".1%"),
         number_column("test acc.", lambda row: quality and quality["test_accuracy"].get(row["model"]), ".1%"),
-        text_column("inputs", lambda row: "" if row["inputs"] == "as given" else row["inputs"]),
+        text_column("inputs", lambda row: "" if row["inputs"] in usual_scales else row["inputs"]),
         text_column("problem", "reason", prose=True),
     ]
     notes = [f"By {' and '.join(names)}{' †' if rows[0]['outside_rule'] else ''}; lower is better."]

@@ -1,7 +1,7 @@
 """`pgdl.rank`: models in order of predicted generalization, with no test labels."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -103,6 +103,7 @@ def _rank(
         measured = _measure(runner, groups, chosen, seeds) if chosen else _by_default(runner, groups, fitness, seeds)
 
     unusable = {model: str(found.reason) for model, found in assessed.items() if model not in fitness}
+    _refuse_bad_files([*unusable.values(), *(result.reason for result in measured.runs[0])], source, extra)
     evidence = Evidence(paths, fitness, unusable, measured.runs, measured.measures, measured.error_estimates)
     descriptions = [found.data for found in fitness.values()]
     description = min(descriptions, key=lambda one: one.scaling == AS_DECLARED, default=None)
@@ -145,6 +146,14 @@ def _by_default(
         return measured
     errors = [Result(TRAINING_ERROR, "", model, "ok", 1 - found.accuracy) for model, found in fitness.items()]
     return _Measured([errors], [TRAINING_ERROR], [TRAINING_ERROR])
+
+
+def _refuse_bad_files(reasons: Iterable[str | None], *sources: Source | None) -> None:
+    """An image is decoded only when a worker needs it, but one that is damaged is no fault of the model's."""
+    if blamed := {reason.partition(": ")[0]: reason for reason in reasons if reason}:
+        for file in (file for source in sources if source for file in source.files):
+            if reason := blamed.get(str(file.absolute())):
+                raise InputError(reason)
 
 
 def _notes(fitness: Mapping[str, Fitness], description: Description | None, default: str | None) -> list[str]:
