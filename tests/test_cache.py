@@ -85,7 +85,7 @@ def test_the_key_holds_parameters_seed_data_and_versions(task, monkeypatch):
         return pgdl.predict(task, measure, debug=True, **options).provenance[0]
 
     seen = [provenance(), provenance("path-norm:samples=9"), provenance(seed=1)]
-    assert provenance("path-norm:samples=5000") == seen[0]
+    assert provenance("path-norm:over_margin=false") == seen[0]
     assert set(seen[0]) >= {"harness", "source", "model", "backend", "confined"}
     data = pgdl.load_data(task)
     write_shards(task / "dataset_1/train", data.x[::-1], data.y[::-1])
