@@ -125,7 +125,7 @@ def test_mixup_margin():
 
 def test_the_submitted_mixup_margin_leaves_about_one_example_of_a_class_in_fifty_unmixed(monkeypatch):
     x, seen = RNG.normal(size=(3000, 12)).astype(np.float32), []
-    monkeypatch.setattr(NET, "margin_gradients", lambda data, site: seen.append(data.x) or (np.ones(1), np.ones(1)))
+    monkeypatch.setattr(pgdl.Network, "margin_gradients", lambda _, data, site: seen.append(data.x) or np.ones((2, 1)))
     mixup.mixup_margin(NET, pgdl.Data(x, np.arange(3000) % 3), samples="all", variant="submitted")
     assert np.mean((seen[0] == x).all(axis=1)) == pytest.approx(3 / 50, abs=0.015)
 

@@ -15,6 +15,7 @@ from .network.forward import Trace as Trace
 from .network.graph import Site as Site
 from .network.layer import Layer as Layer
 from .network.network import Network as Network
+from .plugins.catalogue import get_measure as get_measure
 from .plugins.catalogue import hookimpl as hookimpl
 from .plugins.measure import Measure as Measure
 from .plugins.measure import measure as measure

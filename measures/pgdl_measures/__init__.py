@@ -3,10 +3,35 @@
 import click
 
 import pgdl
-from pgdl_measures import all_layer, augmentation, flatness, holdout, margins, mixup, noise, norms, spectra, transport
+from pgdl_measures import (
+    all_layer,
+    augmentation,
+    curvature,
+    flatness,
+    holdout,
+    margins,
+    mixup,
+    noise,
+    norms,
+    spectra,
+    transport,
+)
 from pgdl_measures.pnml import commands, measures
 
-_MODULES = (all_layer, augmentation, flatness, holdout, margins, mixup, noise, norms, spectra, transport, measures)
+_MODULES = (
+    all_layer,
+    augmentation,
+    curvature,
+    flatness,
+    holdout,
+    margins,
+    mixup,
+    noise,
+    norms,
+    spectra,
+    transport,
+    measures,
+)
 
 
 @pgdl.hookimpl

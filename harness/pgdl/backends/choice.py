@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from pgdl.backends.interface import Backend
+from pgdl.backends.settings import MODES, read_settings, write_settings
 from pgdl.errors import InputError
 
 _chosen: ContextVar[Backend | None] = ContextVar("backend", default=None)
@@ -21,7 +22,11 @@ def backend_named(name: str) -> Backend:
         from pgdl.backends.on_jax import JaxBackend
 
         return JaxBackend()
-    raise InputError(f"Keras is set to the {name} back end. Set KERAS_BACKEND to tensorflow or jax.")
+    if name == "torch":
+        from pgdl.backends.on_torch import TorchBackend
+
+        return TorchBackend()
+    raise InputError(f"Keras is set to the {name} back end. Set KERAS_BACKEND to tensorflow, jax or torch.")
 
 
 def keras_backend() -> Backend:
@@ -48,18 +53,12 @@ def running_on(backend: Backend) -> Iterator[None]:
 
 @contextlib.contextmanager
 def standard_settings() -> Iterator[None]:
-    """Keras's global defaults as it ships, whatever `keras.json` or earlier code has made of them."""
-    from keras import config
+    """The frameworks' global defaults as they ship, whatever `keras.json` or earlier code has made of them."""
+    import keras  # noqa: F401 (settings are those of the frameworks that have been imported)
 
-    standards = [
-        (config.floatx, config.set_floatx, "float32"),
-        (config.image_data_format, config.set_image_data_format, "channels_last"),
-        (config.epsilon, config.set_epsilon, 1e-7),
-        (config.dtype_policy, config.set_dtype_policy, "float32"),
-    ]
-    found = [read() for read, _, _ in standards]
-    with contextlib.ExitStack() as restoring:
-        for (_, write, standard), before in zip(standards, found, strict=True):
-            restoring.callback(write, before)
-            write(standard)
+    before = read_settings()
+    try:
+        write_settings({name: value for name, value in before.items() if name in MODES})
         yield
+    finally:
+        write_settings(before)

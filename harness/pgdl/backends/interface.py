@@ -51,8 +51,12 @@ class Backend(ABC):
     def scan(self, step: Callable[[Any, Any], tuple[Any, Tensor]], state: Any, inputs: Any) -> tuple[Any, Tensor]:
         """`state, output = step(state, row)` over the rows of `inputs`: the last state, and the outputs stacked."""
 
+    def affine(self, geometry: Convolution, a: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+        """W a + b. `a` is (examples, *positions, channels), and the kernel (*taps, inputs per group, outputs)."""
+        z = self.convolve(geometry, a, kernel) if geometry.taps else self.ops.matmul(a, kernel)
+        return z if bias is None else self.ops.add(z, bias)
+
     def convolve(self, convolution: Convolution, a: Tensor, kernel: Tensor) -> Tensor:
-        """`a` has the shape (examples, *positions, channels), and the kernel (*taps, inputs per group, outputs)."""
         return convolution.by_keras(self.ops, a, kernel)
 
     def max_pool(self, pool: Callable[[Tensor], Tensor], a: Tensor) -> Tensor:

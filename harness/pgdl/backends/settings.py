@@ -85,6 +85,8 @@ _SETTINGS = (
     *_of_keras("keras"),
     *_of_keras("tf_keras"),
 )
+# These say what the caller is in the middle of, and change no value.
+MODES = ("tensorflow eager execution", "tensorflow eager functions", "torch gradients")
 
 
 def read_settings() -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """`pgdl.ops`: tensor operations that run on every back end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pgdl.backends.choice import current_backend
@@ -20,6 +20,20 @@ class _Ops:
     def vjp(self, function: Callable[[Any], tuple[Tensor, Any]], primals: Any) -> tuple[Tensor, Pullback, Any]:
         """For `function(primals) = (output, extras)`: the output, its pullback, and the extras."""
         return current_backend().vjp(function, primals)
+
+    def value_and_grad(self, function: Callable[[Any], Tensor], primals: Any) -> tuple[Tensor, Any]:
+        """Of a function to one number."""
+        value, pullback, _ = self.vjp(lambda moved: (function(moved), ()), primals)
+        return value, pullback(self.ones_like(value))
+
+    def hvp(self, function: Callable[[Any], Tensor], primals: list[Tensor], vectors: Sequence[Tensor]) -> list[Tensor]:
+        """H v, for the Hessian H of a function from a list of tensors to one number."""
+
+        def slope_along_vectors(moved: list[Tensor]) -> Tensor:
+            gradients = self.value_and_grad(function, moved)[1]
+            return sum(self.sum(gradient * vector) for gradient, vector in zip(gradients, vectors, strict=True))
+
+        return list(self.value_and_grad(slope_along_vectors, primals)[1])
 
     def scan(self, step: Callable[[Any, Any], tuple[Any, Tensor]], state: Any, inputs: Any) -> tuple[Any, Tensor]:
         """`state, output = step(state, row)` over the rows of `inputs`: the last state and all outputs."""
@@ -45,6 +59,14 @@ class _Ops:
         """+1 on each label and -1 on its strongest rival: the weights on the logits that give the margin."""
         own = self.one_hot(labels, logits.shape[1])
         return own - self.one_hot(self.argmax(self.where(own > 0, -1e30, logits), axis=1), logits.shape[1])
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Of each example, as ln(1 + sum over k != y of exp(f_k - f_y)).
+
+        In this form it and its derivatives keep their digits on a well fitted example, where 1 - p rounds to zero.
+        """
+        own = self.one_hot(labels, logits.shape[1])
+        return self.softplus(self.logsumexp(self.where(own > 0, -1e30, logits), axis=1) - self.row_dot(own, logits))
 
 
 ops = _Ops()

@@ -47,6 +47,8 @@ def show_measure(name: str, style: str) -> None:
         return
     for item in found:
         click.echo(printable(f"{item['name']} (from {item['plugin']})\n\n{item['doc']}\n"))
+        if item["needs"]:
+            click.echo(f"Needs: {', '.join(item['needs'])}.\n")
         if item["parameters"]:
             print_table(measure_tables.parameters(item))
 

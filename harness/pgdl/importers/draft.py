@@ -43,7 +43,9 @@ class Draft:
         return len(self.arrays) - 1
 
     def graph(self, output: int) -> Graph:
-        return Graph((), self.inputs, self.backend, frozenset(self.fixed_arrays)).rebuilt(self.nodes, output)
+        return Graph((), self.inputs, self.backend, fixed_arrays=frozenset(self.fixed_arrays)).rebuilt(
+            self.nodes, output
+        )
 
 
 def joined(inputs: Sequence[Array]) -> Array:

@@ -7,7 +7,6 @@ they are fed scores of every size, and the range of what comes out decides.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
@@ -16,12 +15,16 @@ from pgdl.backends.tensors import Tensor, ops
 from pgdl.errors import Unsupported
 from pgdl.network.executor import Executor
 from pgdl.network.forward import Forward, Trace
-from pgdl.network.graph import Graph, Node, Site
+from pgdl.network.graph import Ending, Graph, Node, Site
 from pgdl.network.operations import Activation, Add, GlobalPool, Identity, Operation, Pool, Reshape, Tensors
 from pgdl.network.weights import Weights
 
-Reading = Literal["logits", "shares", "probabilities", "log-probabilities"]
-_LINKS = ("softmax", "log_softmax", "sigmoid", "log_sigmoid")
+_LINKS: dict[str, Ending] = {
+    "softmax": "shares",
+    "log_softmax": "logits",
+    "sigmoid": "probabilities",
+    "log_sigmoid": "log-probabilities",
+}
 _SCORE_SIZES = (0.3, 1, 3, 10, 30, 100)
 _KERNEL_GAINS = (1, 1, 3, 3, 10, 10)
 _TINY = 1e-37  # near the least float32
@@ -34,15 +37,15 @@ class ToLogits(Operation):
     A second input is 1 - p, where that can be had without rounding to zero.
     """
 
-    reading: Reading
+    ending: Ending
 
     def __call__(self, inputs: Tensors, weights: Tensors) -> Tensor:
         output = inputs[0]
         if (logits := getattr(output, "_keras_logits", None)) is not None:  # Keras's own losses look for this too
             return logits
-        if self.reading == "log-probabilities":
+        if self.ending == "log-probabilities":
             return output - _log(ops.maximum(-ops.expm1(output), _TINY))
-        if self.reading == "shares":
+        if self.ending == "shares":
             return _log(output)
         return _log(output) - _log(inputs[1] if len(inputs) > 1 else ops.maximum(1 - output, 2.0**-25))
 
@@ -70,26 +73,27 @@ def _unsquashed(graph: Graph, weights: Weights, probes: Array) -> Graph:
     head, last = _head(graph), graph.nodes[-1]
     links = [index for index in head if _link_of(graph.nodes[index])]
     if _link_of(last) and len(last.shape) == 1 and last.shape[0] > 1:
-        return _bypassed(graph, links[-1])
+        return _without_link(graph, links[-1])
     if not _hides_ending(graph, head) and all(_keeps_scores(graph.nodes[index]) for index in head):
         return graph
     outputs = _stressed(graph, weights, probes)
     if links and _commutes(graph.nodes[links[-1]], _stressed(_bypassed(graph, links[-1]), weights, probes), outputs):
-        return _bypassed(graph, links[-1])
+        return _without_link(graph, links[-1])
     has_softmax = any(_link_of(graph.nodes[index]) == "softmax" for index in links)
-    reading = _reading(outputs, has_softmax=has_softmax, hidden=_hides_ending(graph, head))
-    if reading == "logits":
+    ending = _ending_of(outputs, has_softmax=has_softmax, hidden=_hides_ending(graph, head))
+    if ending == "logits":
         return graph
-    if reading == "probabilities" and links:
+    graph = replace(graph, ending=ending)
+    if ending == "probabilities" and links:
         with_complement = _with_complement(graph, links)
         if np.allclose(_stressed(with_complement, weights, probes), 1 - outputs, atol=1e-5, equal_nan=True):
             both = (len(graph.nodes) - 1, len(with_complement.nodes) - 1)
-            logits = Node("logits", "other", ToLogits(reading), both, last.shape)
+            logits = Node("logits", "other", ToLogits(ending), both, last.shape)
             return replace(graph, nodes=(*with_complement.nodes, logits))
-    return _followed_by(graph, "logits", ToLogits(reading), last.shape)
+    return _followed_by(graph, "logits", ToLogits(ending), last.shape)
 
 
-def _reading(outputs: Array, *, has_softmax: bool, hidden: bool) -> Reading:
+def _ending_of(outputs: Array, *, has_softmax: bool, hidden: bool) -> Ending:
     """What outputs of shape (trials, width) are. If the ending is `hidden`, the trials may not have been extreme."""
     outputs = outputs[np.isfinite(outputs).all(axis=1)]
     if not len(outputs) or not outputs.any():
@@ -177,6 +181,10 @@ def _shaken(graph: Graph, weights: Weights) -> Iterator[Weights]:
             for position, array in zip(graph.other_weights, weights.others, strict=True)
         ]
         yield replace(weights, others=tuple(others))
+
+
+def _without_link(graph: Graph, link: int) -> Graph:
+    return replace(_bypassed(graph, link), ending=_LINKS[str(_link_of(graph.nodes[link]))])
 
 
 def _bypassed(graph: Graph, link: int) -> Graph:

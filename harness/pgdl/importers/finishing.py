@@ -59,7 +59,8 @@ def finish(draft: Draft, output: int, evidence: Evidence) -> Lowered:
     graph = fold(draft.graph(output))
     weights, x = Weights.folded(graph, draft.arrays), joined(evidence.probes)
     executor = Executor(graph, weights)
-    _compare(executor.eagerly(Forward.__call__, x), evidence)
+    # In other batches than the framework's, so that a model whose examples affect one another cannot pass.
+    _compare(np.concatenate([executor.eagerly(Forward.__call__, part) for part in (x[:1], x[1:])]), evidence)
     if evidence.whole_numbers:
         inputs = [_with_tokens(graph, executor, evidence.probes, number) for number in range(len(graph.inputs))]
         graph = replace(graph, inputs=tuple(inputs))

@@ -12,7 +12,7 @@ from pgdl.importers.files import ModelFiles, only_model_file
 from pgdl.importers.loaders import Loader, LoaderFailed, LoaderFunction, call_loader, loader_function
 from pgdl.importers.unreadable import describe_unreadable
 from pgdl.network.declared import Declared
-from pgdl.network.importing import Shapes, import_model
+from pgdl.network.importing import ShapeOfData, Shapes, import_model
 from pgdl.network.lowered import Lowered
 from pgdl.network.network import Network
 from pgdl.progress import note
@@ -29,7 +29,12 @@ def load_network(path: str | Path, *, input_shape: Shapes | None = None, loader:
 
 def load_network_for(path: str | Path, data: Data, loader: Loader | None = None) -> Network:
     """With the sizes that the model leaves open taken from the data, which is not yet conformed."""
-    return _open(path, loader, [field.shape for field in data.fields] or data.shape, data)
+    return _open(path, loader, shapes_of(data), data)
+
+
+def shapes_of(data: Data) -> list[ShapeOfData]:
+    """The `input_shape` that lets a model take its open sizes and its layout from the data."""
+    return [ShapeOfData(shape) for shape in [field.shape for field in data.fields] or [data.shape]]
 
 
 def _open(path: str | Path, loader: Loader | None, input_shape: Shapes | None, data: Data | None) -> Network:

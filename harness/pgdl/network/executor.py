@@ -47,6 +47,7 @@ class _WeightTensors(NamedTuple):
     kernels: list[Tensor]
     biases: list[Tensor]
     others: list[Tensor]
+    unfolded: list[Tensor]
 
 
 class Executor:
@@ -96,7 +97,10 @@ class Executor:
     def _weight_tensors(self) -> _WeightTensors:
         weights = self._weights
         kernels = [self.backend.kernel(kernel) for kernel in weights.kernels]
-        return _WeightTensors(kernels, self.tensors(list(weights.biases)), self.tensors(list(weights.others)))
+        unfolded = weights.unfolded if self._graph.own_parameters else ()
+        return _WeightTensors(
+            kernels, *(self.tensors(list(part)) for part in (weights.biases, weights.others, unfolded))
+        )
 
     def _call(self, compiled: Callable[..., Any], batch: list[Tensor], shared: list[Any]) -> Any:
         with running_on(self.backend):

@@ -8,6 +8,7 @@ from pgdl.backends.tensors import Tensor, ops
 from pgdl.errors import Unsupported
 from pgdl.network.copies import run_copies
 from pgdl.network.graph import Graph, Site
+from pgdl.network.weights import fold_layers, parameters_of
 
 Edit = Callable[[Site, Tensor, "Trace"], Tensor]
 
@@ -27,6 +28,7 @@ class Forward:
     kernels: Sequence[Tensor]
     biases: Sequence[Tensor]
     others: Sequence[Tensor]  # the weights of what is not a layer
+    unfolded: Sequence[Tensor]  # the model's own arrays, where derivatives are taken by those
 
     @property
     def layers(self) -> list[tuple[Site, Site]]:
@@ -37,7 +39,14 @@ class Forward:
 
     def __call__(self, x: Tensor, edit: Edit | None = None) -> Tensor:
         """The logits."""
-        return self.trace(x, edit)[-1]
+        if edit:
+            return self.trace(x, edit)[-1]
+        tensors = {0: x}
+        for site in self.graph.sites[1:]:
+            tensors[site.index] = self.apply(site, *(tensors[source] for source in site.inputs))
+            for spent in self.graph.last_read[site.index]:  # uncompiled, nothing else would free them
+                del tensors[spent]
+        return tensors[len(self.graph.sites) - 1]
 
     def trace(self, x: Tensor, edit: Edit | None = None, *, until: Site | None = None) -> Trace:
         """Every tensor, or those up to `until`. `edit(site, tensor, trace so far)` gives the one to go on with."""
@@ -56,7 +65,7 @@ class Forward:
 
     def linear(self, layer: int, a: Tensor) -> Tensor:
         """W a, without the bias."""
-        return self.graph.linear_map(self.graph.layers[layer]).times(a, self.kernels[layer])
+        return self.graph.linear_map(self.graph.layers[layer]).apply(a, self.kernels[layer])
 
     def linearize(self, x: Tensor, sites: Sequence[Site]) -> tuple[Trace, Callable[[Tensor], list[Tensor]]]:
         """The trace, and the function from weights on the logits to their gradient at each of `sites`."""
@@ -87,6 +96,48 @@ class Forward:
 
     def with_weights(self, kernels: Sequence[Tensor], biases: Sequence[Tensor]) -> "Forward":
         return replace(self, kernels=kernels, biases=biases)
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        """As `Network.parameters`."""
+        return parameters_of(self.graph, self.kernels, self.biases, self.unfolded)
+
+    def with_parameters(self, parameters: Sequence[Tensor]) -> "Forward":
+        if self.graph.own_parameters:
+            moved = dict(zip(self.graph.trainable_arrays, parameters, strict=True))
+            arrays = [moved.get(position, array) for position, array in enumerate(self.unfolded)]
+            others = [arrays[position] for position in self.graph.other_weights]
+            return Forward(self.graph, *fold_layers(self.graph, arrays, ops), others, arrays)
+        kernels, given = parameters[: len(self.kernels)], iter(parameters[len(self.kernels) :])
+        biases = [
+            next(given) if stored.has_bias else bias
+            for bias, stored in zip(self.biases, self.graph.stored, strict=True)
+        ]
+        return self.with_weights(kernels, biases)
+
+    def losses(self, x: Tensor, y: Tensor) -> Tensor:
+        """Each example's cross-entropy, in nats."""
+        return ops.cross_entropy(self(x), y)
+
+    def loss_gradients(self, x: Tensor, y: Tensor, weights: Tensor = 1.0) -> list[Tensor]:
+        """The gradient of the sum of the losses, each times its weight, by each of `parameters`."""
+        return list(ops.value_and_grad(self._total_loss(x, y, weights), self.parameters)[1])
+
+    def example_gradients(self, x: Tensor, y: Tensor) -> Tensor:
+        """Each example's loss gradient, with `parameters` flattened and joined: shape (examples, numbers)."""
+
+        def of_example(_: tuple[()], example: list[Tensor]) -> tuple[tuple[()], Tensor]:
+            gradients = self.loss_gradients(example[0][None], example[1][None])
+            return (), ops.concatenate([ops.ravel(gradient) for gradient in gradients])
+
+        return ops.scan(of_example, (), [x, y])[1]
+
+    def hessian_times(self, x: Tensor, y: Tensor, vectors: Sequence[Tensor], weights: Tensor = 1.0) -> list[Tensor]:
+        """H v, for the Hessian H of that sum. v and the result have the shapes of `parameters`."""
+        return ops.hvp(self._total_loss(x, y, weights), self.parameters, vectors)
+
+    def _total_loss(self, x: Tensor, y: Tensor, weights: Tensor) -> Callable[[list[Tensor]], Tensor]:
+        return lambda parameters: ops.sum(weights * self.with_parameters(parameters).losses(x, y))
 
     def copies(self, x: Tensor, kernels: Sequence[Tensor], biases: Sequence[Tensor], *, shared: bool) -> Tensor:
         """Logits of shape (copies, classes, examples) from copies of the network that have their own weights.

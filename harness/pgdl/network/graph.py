@@ -21,6 +21,8 @@ Kind = Literal[
     "other",
     "unknown",  # it has weights, and we cannot see how it uses them
 ]
+# What a model's own output is: shares of a whole, as a softmax gives, or independent probabilities, as a sigmoid does.
+Ending = Literal["logits", "shares", "probabilities", "log-probabilities"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ class Stored:
     normalization: tuple[int, ...] = ()  # gamma, beta, mean and variance
     epsilon: float = 0.0
 
+    @property
+    def has_bias(self) -> bool:
+        """If not, the layer's bias is zeros that are no parameter of the model."""
+        return self.bias is not None or bool(self.normalization)
+
 
 @dataclass(frozen=True)
 class Node:
@@ -85,6 +92,7 @@ class Graph:
     nodes: tuple[Node, ...]
     inputs: tuple[Input, ...]
     backend: str | None = None  # the only one that can run it; None for any
+    ending: Ending = "logits"  # of the model; the graph itself ends in logits
     fixed_arrays: frozenset[int] = frozenset()  # the positions of those that training leaves alone, as statistics
     own_parameters: bool = False  # derivatives are by the model's own arrays, and not by the folded layers'
 
@@ -127,6 +135,14 @@ class Graph:
         return tuple(map(tuple, readers))
 
     @functools.cached_property
+    def last_read(self) -> tuple[tuple[int, ...], ...]:
+        """For each node, those whose outputs nothing needs after it."""
+        return tuple(
+            tuple({source for source in node.inputs if self.readers[source][-1] == index})
+            for index, node in enumerate(self.nodes)
+        )
+
+    @functools.cached_property
     def layers(self) -> tuple[int, ...]:
         """The node at which each layer is first called. A layer that is called again is still one layer."""
         first_calls: dict[Stored, int] = {}
@@ -146,11 +162,19 @@ class Graph:
         """The positions, among the model's arrays, of those that nodes other than layers use."""
         return tuple(sorted({position for node in self.nodes for position in node.weights}))
 
+    @functools.cached_property
+    def stored(self) -> tuple[Stored, ...]:
+        """For each layer."""
+        return tuple(stored for index in self.layers if (stored := self.nodes[index].stored))
+
+    @functools.cached_property
+    def trainable_arrays(self) -> tuple[int, ...]:
+        return tuple(sorted(self.arrays_used - self.fixed_arrays))
+
     @property
     def arrays_used(self) -> set[int]:
         """The positions of all the model's arrays that any node uses."""
-        layers = [node.stored for node in self.nodes if node.stored]
-        used = [position for layer in layers for position in (layer.kernel, layer.bias, *layer.normalization)]
+        used = [position for layer in self.stored for position in (layer.kernel, layer.bias, *layer.normalization)]
         return {position for position in (*used, *self.other_weights) if position is not None}
 
     @functools.cached_property

@@ -19,6 +19,10 @@ hookimpl = pluggy.HookimplMarker("pgdl")
 _hookspec = pluggy.HookspecMarker("pgdl")
 
 
+class ShapeOfData(tuple[int, ...]):
+    """One that nobody gave for the model, so that the model may want it in another layout."""
+
+
 class ImporterHooks:
     @_hookspec(firstresult=True)
     def pgdl_model_files(self, path: Path) -> Sequence[Path] | None:
@@ -66,4 +70,4 @@ def _as_shapes(given: Shapes | None) -> tuple[Shape, ...]:
     if not given:
         return ()
     several: Any = given if isinstance(given[0], Sequence) else [given]
-    return tuple(tuple(map(int, shape)) for shape in several)
+    return tuple(shape if isinstance(shape, ShapeOfData) else tuple(map(int, shape)) for shape in several)

@@ -17,12 +17,10 @@ class LinearMap(Operation):
     geometry: Convolution
 
     @abstractmethod
-    def times(self, a: Tensor, kernel: Tensor) -> Tensor:
-        """W a."""
+    def apply(self, a: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor: ...
 
     def __call__(self, inputs: Tensors, weights: Tensors) -> Tensor:
-        kernel, bias = weights
-        return self.times(inputs[0], kernel) + bias
+        return self.apply(inputs[0], *weights)
 
     def products(self, output_shape: tuple[int, ...]) -> int:
         """The multiplications for one example."""
@@ -35,17 +33,9 @@ class Convolve(LinearMap):
 
     channels_first: bool = False  # of its input and output; the geometry is channels last all the same
 
-    def times(self, a: Tensor, kernel: Tensor) -> Tensor:
-        if not self.geometry.taps:
-            return ops.matmul(a, kernel)
-        z = current_backend().convolve(self.geometry, ops.moveaxis(a, 1, -1) if self.channels_first else a, kernel)
+    def apply(self, a: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+        z = current_backend().affine(self.geometry, ops.moveaxis(a, 1, -1) if self.channels_first else a, kernel, bias)
         return ops.moveaxis(z, -1, 1) if self.channels_first else z
-
-    def __call__(self, inputs: Tensors, weights: Tensors) -> Tensor:
-        kernel, bias = weights
-        if self.channels_first:
-            bias = ops.reshape(bias, (-1,) + (1,) * len(self.geometry.taps))
-        return ops.add(self.times(inputs[0], kernel), bias)
 
 
 @dataclass(frozen=True)
@@ -56,8 +46,9 @@ class Lookup(LinearMap):
     def of(cls, kernel_shape: tuple[int, ...], ids_shape: tuple[int, ...]) -> "Lookup":
         return cls(Convolution(kernel_shape, (*ids_shape, kernel_shape[0])))
 
-    def times(self, a: Tensor, kernel: Tensor) -> Tensor:
-        return ops.take(kernel, ops.cast(a, "int32"), axis=0)
+    def apply(self, a: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+        z = ops.take(kernel, ops.cast(a, "int32"), axis=0)
+        return z if bias is None else z + bias
 
     def products(self, output_shape: tuple[int, ...]) -> int:
         return 0

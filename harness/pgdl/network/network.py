@@ -12,7 +12,7 @@ from pgdl.arrays import Array
 from pgdl.backends.interface import Tensor
 from pgdl.data.examples import Data
 from pgdl.data.rows import Rows
-from pgdl.errors import InputError, Undefined
+from pgdl.errors import InputError, Undefined, Unsupported
 from pgdl.network import tail
 from pgdl.network.executor import Executor, Program
 from pgdl.network.forward import Forward
@@ -21,7 +21,7 @@ from pgdl.network.importing import Shapes, import_model
 from pgdl.network.layer import Layer
 from pgdl.network.lowered import Lowered, Origin
 from pgdl.network.passes import SharedPasses
-from pgdl.network.weights import Weights
+from pgdl.network.weights import Weights, parameters_of
 
 Inputs = Array | Rows | Sequence[Array] | Mapping[str, Array]
 
@@ -31,7 +31,8 @@ class Network:
     """A classifier in inference mode and float32, whose output is logits: a graph and its weights, which never change.
 
     `model` is anything that an importer takes, and is left as it is. `input_shape` is needed where the model leaves
-    it open; for several inputs it is a list of shapes. `initial_weights` is like `model.get_weights()`.
+    it open; for several inputs it is a list of shapes. `initial_weights` is like Keras's `get_weights()`, or
+    PyTorch's `state_dict()`.
     """
 
     graph: Graph
@@ -40,13 +41,11 @@ class Network:
     _executor: Executor
     _passes: SharedPasses
 
-    def __init__(
-        self, model: Any, *, input_shape: Shapes | None = None, initial_weights: Sequence[Array] | None = None
-    ) -> None:
+    def __init__(self, model: Any, *, input_shape: Shapes | None = None, initial_weights: Any = None) -> None:
         lowered = import_model(model, input_shape)
         graph, weights, origin = lowered.graph, lowered.weights, lowered.origin
         if initial_weights:
-            kept = [np.array(array) for array in initial_weights]
+            kept = origin.as_arrays(initial_weights)
             origin = replace(origin, initial_weights=lambda: kept)
         executor = Executor(graph, weights)
         passes = SharedPasses(graph, weights, executor)
@@ -109,6 +108,40 @@ class Network:
     def with_weights(self, kernels: Sequence[Array], biases: Sequence[Array]) -> "Network":
         """The same network with other (folded) kernels and biases, one of each for each layer."""
         return Network(Lowered(self.graph, self.weights.with_layers(kernels, biases)))
+
+    @property
+    def parameters(self) -> list[Array]:
+        """What derivatives are taken by: the layers' (folded) kernels, and then the biases of those that have one."""
+        return parameters_of(self.graph, self.weights.kernels, self.weights.biases, self.weights.unfolded)
+
+    @functools.cached_property
+    def unfolded(self) -> "Network":
+        """The same network, whose `parameters` are all those that the model was trained by, normalizations' too."""
+        if not self.weights.unfolded:
+            raise Unsupported("a network with changed kernels no longer has the parameters of its model")
+        return Network(Lowered(replace(self.graph, own_parameters=True), self.weights, self.origin))
+
+    def losses(self, data: Data) -> Array:
+        """Each example's cross-entropy, in nats."""
+        logits, rows = self.logits(data.inputs).astype(np.float64), np.arange(len(data))
+        logits -= logits[rows, data.y, None]
+        logits[rows, data.y] = -np.inf
+        return np.asarray(np.logaddexp(0, np.logaddexp.reduce(logits, axis=1)))
+
+    def loss_gradients(self, data: Data) -> list[Array]:
+        """The gradient of the mean loss, by each of `parameters`."""
+        return [total / len(data) for total in self.total(Forward.loss_gradients, data.inputs, data.y, passes=3)]
+
+    def example_gradients(self, data: Data) -> Array:
+        """Each example's loss gradient, with `parameters` flattened and joined: shape (examples, numbers)."""
+        return self.map(Forward.example_gradients, data.inputs, data.y)  # type: ignore[no-any-return]
+
+    def hessian_times(self, data: Data, vectors: Sequence[Array]) -> list[Array]:
+        """H v, for the Hessian H of the mean loss. v and the result have the shapes of `parameters`."""
+        if [np.shape(vector) for vector in vectors] != [parameter.shape for parameter in self.parameters]:
+            raise InputError("hessian_times takes a list of arrays with the shapes of net.parameters.")
+        totals = self.total(Forward.hessian_times, data.inputs, data.y, shared=[list(vectors)], passes=6)
+        return [total / len(data) for total in totals]
 
     def tail(self, layers: int) -> tuple[Callable[[Array | Rows], Array], "Network"]:
         """The network cut before its last `layers` layers: `features`, and `tail`, a network on those features."""
@@ -193,7 +226,10 @@ class Network:
             x = [x[given.name] for given in self.inputs] if len(self.inputs) > 1 else next(iter(x.values()))
         if len(self.inputs) > 1 and isinstance(x, list | tuple):
             x = np.concatenate([np.reshape(array, (len(array), -1)) for array in x], axis=1, dtype=np.float32)
-        return _in_shape(Rows.of(x), self.input_shape)
+        rows, shape = Rows.of(x), self.input_shape
+        if self.inputs[0].channels_moved and shape != rows.shape[1:] == (shape[-1], *shape[:-1]):
+            return rows.map(lambda batch: np.moveaxis(batch, 1, -1), shape, name="channels last")
+        return _in_shape(rows, shape)
 
 
 def _in_shape(rows: Rows, shape: tuple[int, ...]) -> Rows:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pgdl.arrays import Array
 from pgdl.errors import InputError, Undefined
-from pgdl.network.graph import Graph, Stored
+from pgdl.network.graph import Graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +23,7 @@ class Weights:
     @classmethod
     def folded(cls, graph: Graph, arrays: Sequence[Array]) -> "Weights":
         """From a model's own arrays, which nobody else may change afterwards."""
-        kernels, biases = [], []
-        for index in graph.layers:
-            stored = graph.nodes[index].stored
-            assert stored
-            kernel, bias = _fold(stored, arrays, graph.linear_map(index).geometry.kernel_shape)
-            kernels.append(kernel)
-            biases.append(bias)
+        kernels, biases = fold_layers(graph, [np.asarray(array, np.float32) for array in arrays], np)
         others = [arrays[position] for position in graph.other_weights]
         weights = cls(_read_only(kernels), _read_only(biases), _read_only(others), _read_only(arrays))
         if not all(np.isfinite(array).all() for array in (*weights.kernels, *weights.biases, *weights.others)):
@@ -49,16 +44,32 @@ class Weights:
         return Weights(_read_only(map(np.array, kernels)), _read_only(map(np.array, biases)), self.others)
 
 
-def _fold(stored: Stored, arrays: Sequence[Array], shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """With s = gamma / sqrt(variance + epsilon) for each output: W s, and (b - mean) s + beta."""
-    kernel = np.asarray(arrays[stored.kernel], np.float32).reshape(shape)
-    bias = np.zeros(shape[-1], np.float32) if stored.bias is None else np.ravel(arrays[stored.bias])
-    if not stored.normalization:
-        return kernel, bias
-    gamma, beta, mean, variance = (np.asarray(arrays[position], np.float32) for position in stored.normalization)
-    with np.errstate(invalid="ignore"):  # what is not finite is reported once all is folded
-        scale = gamma / np.sqrt(variance + np.float32(stored.epsilon))
-        return kernel * scale, (bias - mean) * scale + beta
+def fold_layers(graph: Graph, arrays: Sequence[Any], library: Any) -> tuple[list[Any], list[Any]]:
+    """Each layer's kernel and bias, from a model's arrays or tensors; `library` is NumPy or `ops` to match.
+
+    With s = gamma / sqrt(variance + epsilon) for each output, a batch normalization gives W s and (b - mean) s + beta.
+    """
+    kernels, biases = [], []
+    for index, stored in zip(graph.layers, graph.stored, strict=True):
+        shape = graph.linear_map(index).geometry.kernel_shape
+        kernel = library.reshape(arrays[stored.kernel], shape)
+        bias = library.zeros(shape[-1:], "float32") if stored.bias is None else library.ravel(arrays[stored.bias])
+        if stored.normalization:
+            gamma, beta, mean, variance = (arrays[position] for position in stored.normalization)
+            with np.errstate(invalid="ignore"):  # what is not finite is reported once all is folded
+                scale = gamma / library.sqrt(variance + stored.epsilon)
+                kernel, bias = kernel * scale, (bias - mean) * scale + beta
+        kernels.append(kernel)
+        biases.append(bias)
+    return kernels, biases
+
+
+def parameters_of(graph: Graph, kernels: Sequence[Any], biases: Sequence[Any], unfolded: Sequence[Any]) -> list[Any]:
+    """What derivatives are taken by: the kernels and then the biases that exist, or else the model's own arrays."""
+    if graph.own_parameters:
+        return [unfolded[position] for position in graph.trainable_arrays]
+    graph.require_layers()
+    return [*kernels, *(bias for bias, stored in zip(biases, graph.stored, strict=True) if stored.has_bias)]
 
 
 def _read_only(arrays: Iterable[Array]) -> tuple[Array, ...]:

@@ -111,6 +111,11 @@ def find_measure(name: str) -> Claim:
     return claims[0]
 
 
+def get_measure(name: str) -> Measure:
+    """An installed measure, to call from one of your own: `get_measure("path-norm")(net, data, over_margin=True)`."""
+    return find_measure(name).measure
+
+
 def summary(plugin: Plugin, item: Measure) -> dict[str, Any]:
     parameters = {
         name: {
@@ -119,7 +124,12 @@ def summary(plugin: Plugin, item: Measure) -> dict[str, Any]:
         }
         for name, p in item.parameters.items()
     }
-    marks = {"outside_rule": item.unlabelled is True, "doc": item.doc, "parameters": parameters}
+    marks = {
+        "outside_rule": item.unlabelled is True,
+        "needs": list(item.needs),
+        "doc": item.doc,
+        "parameters": parameters,
+    }
     return {"name": item.name, "plugin": plugin.owner} | marks
 
 

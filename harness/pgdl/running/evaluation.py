@@ -136,8 +136,14 @@ def _open_data(request: Request) -> Data:
     return open_published(request.data, request.seed, request.unlabelled)
 
 
+def _has_used_model(network: Network) -> bool:
+    return "model" in vars(network)
+
+
 def _require_untouched(network: Network, data: Data, fresh: Data) -> None:
-    if not all(map(np.array_equal, network.model.get_weights(), network.origin.model().get_weights())):
+    if _has_used_model(network) and not all(
+        map(np.array_equal, network.model.get_weights(), network.origin.model().get_weights())
+    ):
         raise InputError("it changed the weights of net.model, which net does not follow. Use net.with_weights.")
     if not (np.array_equal(data.x, fresh.x) and np.array_equal(data.y, fresh.y)):
         raise InputError("it changed the data. Work on a copy.")

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from keras import tree
 
 from pgdl.backends.tensors import Tensor, ops
@@ -104,5 +103,5 @@ def _hashable(value: Any) -> Hashable:
     if isinstance(value, bool | int | float | str | InputSlot | WeightSlot | None) or value is Ellipsis:
         return type(value), value
     if hasattr(value, "shape") and hasattr(value, "dtype") and hasattr(value, "__array__"):
-        return Constant.of(np.asarray(value)).digest
+        return Constant.of(dialects.to_array(value)).digest
     return _Unique()

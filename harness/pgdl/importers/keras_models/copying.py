@@ -35,30 +35,33 @@ def clone(model: Any, weights: Sequence[Array], example: Any) -> Any:
 
 def ending_in_logits(model: Any, graph: Graph) -> Any:
     """`model`, a fresh copy, changed so that it gives logits as `graph` does. One output stays one."""
-    reading = next((node.operation for node in graph.nodes if isinstance(node.operation, ToLogits)), None)
-    if reading is None:
-        _drop_link(model, graph)
+    computes_logits = any(isinstance(node.operation, ToLogits) for node in graph.nodes)
+    if not computes_logits and (_drop_link(model, graph) or graph.ending == "logits"):
         return model
     inputs = [_package(model).Input(given.shape) for given in graph.inputs]
     inputs = tree.pack_sequence_as(dialects.input_structure(model, len(inputs)), inputs)
-    to_logits = _package(model).layers.Lambda(lambda output: reading([output], []), output_shape=lambda shape: shape)
+    to_logits = _package(model).layers.Lambda(
+        lambda output: ToLogits(graph.ending)([output], []), output_shape=lambda shape: shape
+    )
     return _package(model).Model(inputs, to_logits(model(inputs)))
 
 
-def _drop_link(model: Any, graph: Graph) -> None:
-    """The graph has left out the link that the model ends in, if any: it is the last of its layers to apply one."""
+def _drop_link(model: Any, graph: Graph) -> bool:
+    """Whether the link that the graph leaves out was the last layer's to apply, and so could be taken off."""
     kept = {node.name for node in graph.nodes if node.kind == "activation"}
     for layer in reversed(_in_order(model)):
+        activation = getattr(getattr(layer, "activation", None), "__name__", "")
         if layer.name in kept:
-            return
+            return False
         if dialects.builtin_name(layer) == "Softmax":
             vars(layer)["call"] = lambda inputs, mask=None: inputs
-            return
-        if "softmax" in (name := getattr(getattr(layer, "activation", None), "__name__", "")) or "sigmoid" in name:
+            return True
+        if activation.endswith(("softmax", "sigmoid")):
             layer.activation = _package(layer).activations.linear
-            return
+            return True
         if layer.weights:
-            return
+            return False
+    return False
 
 
 def _in_order(layer: Any) -> list[Any]:

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
+from pgdl.arrays import Array
 from pgdl.backends.tensors import Tensor, ops
 
 __all__ = ["get_keras_mask", "set_keras_mask"]
@@ -50,6 +52,10 @@ def input_structure(model: Any, count: int) -> Any:
     """How a model wants its `count` inputs: as one tensor, a list or a dict, with anything for the tensors."""
     structure = getattr(model, "_nested_inputs" if is_keras2(model) else "_inputs_struct", None)
     return ([0] * count if count > 1 else 0) if structure is None else structure
+
+
+def to_array(value: Any) -> Array:
+    return np.asarray(keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else value)
 
 
 def dtype_name(tensor: Tensor) -> str:

@@ -70,7 +70,7 @@ def _lowered(model: Any, declared: Sequence[_Declared], evidence: finishing.Evid
     walk = Walk(model, draft, tensors)
     (output,) = tree.flatten(walk.call(model, (_packed(model, tensors),), {}, closed=closed))
     if walk.forces_training:  # as for Monte Carlo dropout; Keras's own output is then not that of inference
-        evidence = replace(evidence, output=np.asarray(output))
+        evidence = replace(evidence, output=dialects.to_array(output))
     return finishing.finish(draft, walk.node_of(output), evidence)
 
 
@@ -101,7 +101,9 @@ def _evidence(model: Any, declared: Sequence[_Declared]) -> tuple[finishing.Evid
             dialects.dtype_name(outputs[0])
         }
         tolerance = _HALF_PRECISION_TOLERANCE if precisions & {"float16", "bfloat16"} else finishing.TOLERANCE
-        return finishing.Evidence(probes, np.asarray(outputs[0]).astype(np.float64), tolerance, whole_numbers), example
+        return finishing.Evidence(
+            probes, dialects.to_array(outputs[0]).astype(np.float64), tolerance, whole_numbers
+        ), example
     shapes = ", ".join(str(given.shape) for given in declared)
     raise InputError(f"the model does not run on inputs of shape {shapes}: {fault} Use its own data.")
 

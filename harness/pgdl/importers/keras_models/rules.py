@@ -138,7 +138,10 @@ def _batch_norm(place: Place) -> int | None:
 
 
 def _normalization(place: Place) -> int:
-    mean, deviation = np.asarray(place.layer.mean), np.maximum(np.sqrt(np.asarray(place.layer.variance)), 1e-7)
+    mean, deviation = (
+        dialects.to_array(place.layer.mean),
+        np.maximum(np.sqrt(dialects.to_array(place.layer.variance)), 1e-7),
+    )
     if getattr(place.layer, "invert", False):
         return place.add("affine", operations.Affine.of(scale=deviation, shift=mean))
     return place.add("affine", operations.Affine.of(centre=mean, scale=1 / deviation))

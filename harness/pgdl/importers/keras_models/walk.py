@@ -26,6 +26,7 @@ _KINDS: dict[Kind, tuple[str, ...]] = {
     "affine": ("BatchNormalization",),
     "normalization": ("LayerNormalization", "GroupNormalization", "RMSNormalization", "UnitNormalization"),
 }
+_ARITHMETIC = ("Add", "Subtract", "Multiply")
 _IDLE_WORDS = ("Dropout", "Random", "Noise", "Identity", "ActivityRegularization", "Cast", "ConvertToTensor")
 
 
@@ -114,7 +115,7 @@ class Walk:
         return list(tree.flatten(outputs))
 
     def _fixed_lookup(self, lookup: opening.FixedLookup, examples: int) -> Tensor:
-        ids = np.asarray(lookup.ids, np.int32)
+        ids = dialects.to_array(lookup.ids).astype(np.int32)
         ids = ids[0] if ids.ndim > 1 and len(ids) == 1 else ids
         repeated = keras.ops.convert_to_tensor(np.broadcast_to(ids, (examples, *ids.shape)))
         node = Node("positions", "other", Repeat(Constant.of(ids)), (0,), ids.shape, dtype="int32")
@@ -204,7 +205,7 @@ class Walk:
             self.draft.backend = "tensorflow"
         return Node(
             name=operation.name,
-            kind=_kind(operation, has_weights=bool(weights)),
+            kind=_kind(operation, len(sources), has_weights=bool(weights)),
             operation=run,
             inputs=tuple(sources),
             shape=(),
@@ -215,7 +216,7 @@ class Walk:
 
     def _mask_node(self, call: _Call, output: int, mask_inside: Tensor | None) -> int:
         mask = dialects.get_keras_mask(call.outputs[output])
-        if mask_inside is not None and np.array_equal(mask_inside, mask):
+        if mask_inside is not None and np.array_equal(*map(dialects.to_array, (mask_inside, mask))):
             return self.node_of(mask_inside)
         if dialects.builtin_name(call.operation) == "Embedding":
             source = self.node_of(call.arguments[0])
@@ -240,13 +241,15 @@ def _in_inference(operation: Any, args: Any, kwargs: dict[str, Any]) -> tuple[An
     return args, kwargs | {"training": False}
 
 
-def _kind(operation: Any, *, has_weights: bool) -> Kind:
+def _kind(operation: Any, sources: int, *, has_weights: bool) -> Kind:
     name = dialects.builtin_name(operation) or ""
     for kind, names in _KINDS.items():
         if name in names:
             return kind
+    if name in _ARITHMETIC and sources == 1:  # of a tensor with a variable or a constant
+        return "affine"
     if has_weights:
-        return "affine" if name in ("Add", "Subtract", "Multiply") else "unknown"  # of a tensor and a variable
+        return "other" if name in _ARITHMETIC else "unknown"
     return "pooling" if "Pool" in name else "attention" if "Attention" in name else "other"
 
 
@@ -254,7 +257,9 @@ def _is_idle(name: str, given: Tensor, output: Tensor) -> bool:
     """A cast between precisions counts, as we keep to float32."""
     if name in ("Cast", "ConvertToTensor"):
         return _dtype(given) == _dtype(output)
-    return _shape(given) == _shape(output) and np.allclose(given, output, rtol=1e-6, atol=0, equal_nan=True)
+    return _shape(given) == _shape(output) and np.allclose(
+        *map(dialects.to_array, (given, output)), rtol=1e-6, atol=0, equal_nan=True
+    )
 
 
 def _is_nothing(mask: Any) -> bool:

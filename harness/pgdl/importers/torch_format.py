@@ -1,0 +1,67 @@
+"""The importer of live PyTorch modules."""
+
+import inspect
+import math
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from pgdl.data.kinds import CHANNEL_COUNTS, is_channels_first
+from pgdl.errors import InputError
+from pgdl.network.importing import Shape, ShapeOfData, hookimpl
+from pgdl.network.lowered import Lowered
+
+if TYPE_CHECKING:
+    from pgdl.importers.torch_models.lowering import TorchInput
+
+BACKEND = "torch"
+
+
+@hookimpl(trylast=True)  # on this back end a Keras model is a module too
+def pgdl_import_model(model: Any, input_shapes: tuple[Shape, ...]) -> Lowered | None:
+    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+        return None
+    from pgdl.importers.torch_models.lowering import lower_module, runs_on
+
+    if not input_shapes:
+        raise InputError("a PyTorch module does not fix the shape of its input. Pass input_shape, as in (3, 32, 32).")
+    readings = list(_readings(model, input_shapes))
+    return lower_module(model, next((inputs for inputs in readings if not runs_on(model, inputs)), readings[0]))
+
+
+def _readings(module: Any, shapes: tuple[Shape, ...]) -> Iterator[list["TorchInput"]]:
+    """The ways in which data of these shapes may be meant for the module, the likeliest first."""
+    from pgdl.importers.torch_models.lowering import TorchInput
+
+    names = [*inspect.signature(module.forward).parameters, *(f"input {n}" for n in range(len(shapes)))][: len(shapes)]
+    if len(set(names)) < len(names) or "args" in names:
+        names = [f"input {number + 1}" for number in range(len(shapes))]
+    looks_up = any("Embedding" in type(part).__name__ and hasattr(part, "num_embeddings") for part in module.modules())
+    dtypes = ["int64", "float32"] if looks_up else ["float32"]
+    if len(shapes) == 1:
+        for dtype in dtypes:
+            yield from ([TorchInput(names[0], shape, dtype)] for shape in _layouts(shapes[0]))
+        return
+    for ids in range(len(shapes) if looks_up else 0, -1, -1):  # so many of the inputs are ids: the first, or the last
+        kinds = ["int64"] * ids + ["float32"] * (len(shapes) - ids)
+        for ordered in (kinds, kinds[::-1]):
+            yield [
+                TorchInput(name, _layouts(shape)[0], dtype)
+                for name, shape, dtype in zip(names, shapes, ordered, strict=True)
+            ]
+
+
+def _layouts(shape: Shape) -> list[Shape]:
+    """The data's images are tried channels first before all else: a network that flattens them runs on any order."""
+    flat = (math.prod(shape),)
+    if len(shape) == 1:
+        side = math.isqrt(shape[0])
+        return [shape, (1, *shape), *([(1, side, side)] if side * side == shape[0] else [])]
+    moved = (shape[-1], *shape[:-1])
+    if len(shape) == 2:
+        return [shape, (1, *shape), moved, flat, (3, *shape)]
+    in_colour = [(3, *shape[:-1])] if shape[-1] == 1 else []
+    if shape[-1] in CHANNEL_COUNTS and not is_channels_first(shape):
+        either = [moved, shape] if isinstance(shape, ShapeOfData) else [shape, moved]
+        return [*either, flat, *in_colour, *([shape[:-1]] if shape[-1] == 1 else [])]
+    return [shape, moved, flat]

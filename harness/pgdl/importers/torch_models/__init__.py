@@ -1,0 +1,1 @@
+"""Live PyTorch modules as graphs, by way of `torch.export`."""

@@ -1,0 +1,220 @@
+"""From an exported graph to a draft of ours.
+
+A tensor with a row for each example becomes a site. Whatever else an operation needs (sizes, views, masks,
+expressions of weights) is computed inside its own node, as a `Fragment`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import fx
+
+from pgdl.arrays import Array
+from pgdl.backends.tensors import Tensor
+from pgdl.importers.draft import Draft
+from pgdl.importers.torch_models import exported, fragments
+from pgdl.importers.torch_models.exported import Exported
+from pgdl.importers.torch_models.fragments import Fragment, name_of
+from pgdl.importers.torch_models.layouts import Layout, Merged
+from pgdl.network.graph import Input, Kind, Node
+from pgdl.network.operations import Constant, Operation
+
+_KINDS: dict[Kind, tuple[str, ...]] = {
+    "activation": (
+        *("hardswish", "hardsigmoid", "hardtanh", "prelu", "mish", "celu", "elu", "selu", "softplus", "threshold"),
+        *("rrelu", "softmax", "log_softmax", "gelu", "clamp", "clamp_min"),
+    ),
+    "normalization": ("layer_norm", "group_norm", "instance_norm", "rms_norm", "native_layer_norm"),
+    "attention": ("scaled_dot_product_attention", "bmm", "baddbmm", "matmul", "einsum"),
+}
+_ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
+# These may combine parameters with the examples and still hide no layer.
+_TRANSPARENT = (
+    *_ARITHMETIC,
+    *_KINDS["normalization"],
+    "addcmul",
+    "prelu",
+    "cat",
+    "concat",
+    "where",
+    "expand",
+    "repeat",
+)
+_TRANSPARENT += ("scaled_dot_product_attention", "batch_norm", "expand_as", "reshape", "view", "to", "type_as")
+
+
+@dataclass(frozen=True)
+class Held:
+    """Where and how our graph holds one of PyTorch's tensors."""
+
+    node: int
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one of the graph's arrays is made from a module's state: an expression, then a change of order."""
+
+    expression: Fragment
+    keys: tuple[str, ...]  # of the state, for the expression's weights
+    axes: tuple[int, ...] | None = None
+    rows: Constant | None = None
+
+    def __call__(self, state: Mapping[str, Tensor]) -> Array:
+        array: Array = self.expression([], [state[key] for key in self.keys]).numpy()
+        array = array.transpose(self.axes) if self.axes else array
+        return array[self.rows.array] if self.rows else array
+
+
+@dataclass
+class _Gathered:
+    """The parts of a fragment, as they are found."""
+
+    calls: list[fragments.AtenCall] = field(default_factory=list)
+    sources: list[int] = field(default_factory=list)
+    weights: list[fx.Node] = field(default_factory=list)
+    seen: dict[fx.Node, Any] = field(default_factory=dict)
+    hidden_layer: str | None = None
+
+
+class Translation:
+    def __init__(self, program: Exported, inputs: Sequence[Input], state_keys: Mapping[str, str]) -> None:
+        """`state_keys` gives, for each name under which the export knows a tensor of the state, its key there."""
+        self.program, self.draft, self._state_keys = program, Draft(inputs, []), state_keys
+        self.draft.backend = "torch"
+        self.recipes: list[Recipe] = []
+        self.held: dict[fx.Node, Held] = {}
+        for node, start, given in zip(program.inputs, self.draft.starts, inputs, strict=True):
+            rank = len(given.shape) + 1
+            self.held[node] = Held(start, Layout.channels_last(rank) if given.channels_moved else Layout.plain(rank))
+
+    def site(self, tensor: fx.Node, layout: Layout | None = None) -> Held:
+        """The tensor at a site, which is made now if need be; in that layout, if one is asked for."""
+        held = self.held.get(tensor)
+        if held and layout in (None, held.layout):
+            return held
+        gathered = _Gathered()
+        result = self._reference(tensor, gathered)
+        layout = layout or self._layout_for(tensor)
+        node = Node(
+            name=exported.label(tensor),
+            kind="unknown" if gathered.hidden_layer else "other" if held else self._kind(tensor, gathered),
+            operation=Fragment(tuple(gathered.calls), result, layout),
+            inputs=tuple(gathered.sources or [0]),
+            shape=layout.site_shape(exported.shape_for_one(tensor)),
+            weights=tuple(map(self.array, gathered.weights)),
+            dtype=dtype_name(tensor),
+            description=gathered.hidden_layer or "",
+        )
+        made = Held(self.draft.add(node), layout)
+        self.held.setdefault(tensor, made)
+        return made
+
+    def add(self, tensor: fx.Node, kind: Kind, operation: Operation, *sources: Held, **details: Any) -> Held:
+        """A node of our own operation, whose output is `tensor` in the layout of its first source."""
+        layout = details.pop("layout", None) or sources[0].layout
+        shape = layout.site_shape(exported.shape_for_one(tensor))
+        node = Node(exported.label(tensor), kind, operation, tuple(source.node for source in sources), shape, **details)
+        return Held(self.draft.add(node), layout)
+
+    def array(self, weight: fx.Node, axes: tuple[int, ...] | None = None, rows: Constant | None = None) -> int:
+        """The position among the graph's arrays of an expression of the state, so reordered."""
+        gathered = _Gathered()
+        result = self._reference(weight, gathered, whole_state=True)
+        keys = tuple(self._state_keys[self.program.state_keys[node]] for node in gathered.weights)
+        recipe = Recipe(Fragment(tuple(gathered.calls), result, None), keys, axes, rows)
+        return self._position(recipe, fixed=not self.program.is_weight(weight))
+
+    def constant(self, array: Array) -> int:
+        return self._position(Recipe(Fragment((), Constant.of(array), None), ()), fixed=True)
+
+    def evaluated(self, tensor: fx.Node) -> Array:
+        """One that depends on neither the examples nor the parameters."""
+        gathered = _Gathered()
+        result = self._reference(tensor, gathered)
+        return Fragment(tuple(gathered.calls), result, None)([], []).numpy()  # type: ignore[no-any-return]
+
+    def _position(self, recipe: Recipe, *, fixed: bool) -> int:
+        if recipe not in self.recipes:
+            self.recipes.append(recipe)
+        if fixed:
+            self.draft.fixed_arrays.add(self.recipes.index(recipe))
+        return self.recipes.index(recipe)
+
+    def _reference(self, item: Any, gathered: _Gathered, *, whole_state: bool = False) -> Any:
+        """What stands for `item` in a fragment. With `whole_state`, buffers count as weights, and else as constants."""
+        if isinstance(item, list | tuple):
+            return tuple(self._reference(part, gathered, whole_state=whole_state) for part in item)
+        if not isinstance(item, fx.Node):
+            return item
+        if item not in gathered.seen:
+            gathered.seen[item] = self._new_reference(item, gathered, whole_state=whole_state)
+        return gathered.seen[item]
+
+    def _new_reference(self, node: fx.Node, gathered: _Gathered, *, whole_state: bool) -> Any:
+        value = node.meta.get("val")
+        if held := self.held.get(node):
+            gathered.sources.append(held.node)
+            return fragments.FromInput(len(gathered.sources) - 1, held.layout, node.meta["val"].dtype)
+        if multiple := exported.examples_multiple(value):
+            return fragments.Examples(multiple)
+        if node in self.program.state_keys:
+            in_state = self.program.state_keys[node] in self._state_keys and node.meta["val"].is_floating_point()
+            if node not in self.program.parameters and not (whole_state and in_state):
+                return Constant.of(self.program.stored_tensor(node).detach().numpy())
+            gathered.weights.append(node)
+            return fragments.FromWeight(len(gathered.weights) - 1)
+        if node.op != "call_function" or isinstance(node.target, torch._ops.HigherOrderOperator):
+            raise NotImplementedError(f"its graph has control flow ({node.name})")
+        mixes = self.program.depends_on_examples(node) and any(map(self.program.is_weight, node.all_input_nodes))
+        if mixes and name_of(node.target) not in _TRANSPARENT:
+            gathered.hidden_layer = name_of(node.target)
+        function, args = fragments.without_side_effects(node.target), node.args  # type: ignore[arg-type]
+        if node.target is torch.ops.aten.squeeze.default:  # in a batch of one it would take the examples' axis too
+            sizes = node.all_input_nodes[0].meta["val"].shape
+            function, args = (
+                torch.ops.aten.squeeze.dims,
+                (*args, [axis for axis, size in enumerate(sizes) if isinstance(size, int) and size == 1]),
+            )
+        args = self._reference(args, gathered, whole_state=whole_state)
+        kwargs = tuple(
+            (name, self._reference(item, gathered, whole_state=whole_state)) for name, item in node.kwargs.items()
+        )
+        gathered.calls.append(fragments.AtenCall(function, args, kwargs))
+        return fragments.FromCall(len(gathered.calls) - 1)
+
+    def _layout_for(self, tensor: fx.Node) -> Layout:
+        """That of an input of the same rank, so that images stay channels last; else with the examples first."""
+        if (found := exported.examples_axis(tensor)) is None:
+            raise NotImplementedError(f"{tensor.name} has no row for each example")
+        (axis, size), rank = found, len(tensor.meta["val"].shape)
+        if size > 1:
+            outermost, innermost = (Layout.split(rank, Merged(axis, size, outer)) for outer in (True, False))
+            rows = outermost.to_site(self.program.on_twins(tensor)).float()
+            return outermost if torch.allclose(rows[0], rows[-1], rtol=1e-3, atol=1e-4) else innermost
+        for source in tensor.all_input_nodes:
+            layout = self.held[source].layout if source in self.held else None
+            if layout and layout.simple and len(layout.order) == rank and layout.order[0] == axis:
+                return layout
+        return Layout.plain(rank, axis)
+
+    def _kind(self, tensor: fx.Node, gathered: _Gathered) -> Kind:
+        name = name_of(tensor.target)
+        if any(name_of(call.function) in _KINDS["attention"] for call in gathered.calls) and len(gathered.sources) > 0:
+            return "attention"
+        for kind, names in _KINDS.items():
+            if name in names:
+                return kind if kind != "activation" or len(gathered.sources) == 1 else "other"
+        varying = [source for source in tensor.all_input_nodes if self.program.depends_on_examples(source)]
+        keeps_site = len(varying) == 1 and varying[0] in self.held and varying[0] is tensor.args[0]
+        if name in _ARITHMETIC and keeps_site and tensor.args.count(varying[0]) == 1:
+            same_shape = exported.shape_for_one(varying[0]) == exported.shape_for_one(tensor)
+            return "affine" if same_shape and self.held[varying[0]].layout.simple else "other"
+        return "pooling" if "pool" in name else "other"
+
+
+def dtype_name(tensor: fx.Node) -> str:
+    dtype = tensor.meta["val"].dtype
+    return "float32" if dtype.is_floating_point else "bool" if dtype == torch.bool else "int32"
