@@ -13,6 +13,7 @@ from pgdl.report.table import Column, Table, one_line
 _GAP = "  "
 _NARROWEST_NAME = 16
 _NARROWEST_PROSE = 24
+_LONGEST_HEADING_WORD = 20
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,9 @@ def _span(columns: list[_Laid]) -> int:
 
 def _with_folded_heading(laid: _Laid) -> _Laid:
     words = textwrap.wrap(one_line(laid.column.title), 1, break_long_words=False)
-    return replace(laid, width=max([*map(cell_len, laid.texts), *(min(cell_len(word), 16) for word in words)]))
+    return replace(
+        laid, width=max([*map(cell_len, laid.texts), *(min(cell_len(word), _LONGEST_HEADING_WORD) for word in words)])
+    )
 
 
 def _lines(block: list[_Laid], width: int) -> Iterator[str]:

@@ -12,6 +12,13 @@ const short = (text, most = narrow ? 22 : 48) =>
   plain(text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
 const ticks = (names) => ({ tickvals: names.map((_, i) => i), ticktext: names.map((name) => short(name)), automargin: true });
 
+// Norms span orders of magnitude, and on a linear axis all but the largest would lie on zero.
+function valueAxis(values) {
+  const known = values.filter((value) => value !== null), lowest = Math.min(...known);
+  const log = lowest > 0 && Math.max(...known) > 100 * lowest;
+  return { type: log ? "log" : "linear", dtick: log && Math.max(...known) < 1e9 * lowest ? 1 : undefined, exponentformat: "power", title: { text: "value" }, automargin: true, zeroline: false };
+}
+
 function draw(id, traces, layout) {
   const shared = { margin: { t: 30, r: 10, b: 45, l: 55 }, font: { family: "system-ui, sans-serif" }, dragmode: false, colorway: COLOURS };
   Plotly.react(id, traces, { ...shared, ...layout }, { responsive: true, displayModeBar: false });
@@ -118,7 +125,7 @@ function drawDetails() {
     }), {
       height: 380, showlegend: true, legend: { orientation: "h", y: 1.02, yanchor: "bottom", title: { text: `${short(colour)} ` } },
       xaxis: { title: { text: data.target === "gap" ? "generalization gap" : "test error" }, zeroline: false },
-      yaxis: { title: { text: "value" }, automargin: true, zeroline: false },
+      yaxis: valueAxis(points.map((point) => point.value)),
     });
     const taus = Object.values(row.tau_by_hyperparameter);
     draw("taus", [{
@@ -146,14 +153,13 @@ function drawRanking() {
     type: "scatter", mode: "markers", text: rows.map((row) => plain(row.model)),
     marker: { size: 8, color: rows.map((row) => (row.status === "ok" ? BLUE : "#c2553a")) },
   };
-  const valueAxis = { title: { text: "value" }, automargin: true, zeroline: false };
   draw("values", [{ ...marks, x: values, y: rows.map((_, i) => i) }], {
-    height: 110 + 18 * rows.length, xaxis: valueAxis,
+    height: 110 + 18 * rows.length, xaxis: valueAxis(values),
     yaxis: { ...ticks(rows.map((row) => row.model)), range: [rows.length, -1], zeroline: false },
   });
   if (data.test_accuracy) {
     draw("scatter", [{ ...marks, x: rows.map((row) => data.test_accuracy[row.model]), y: values }], {
-      height: 380, xaxis: { title: { text: "test accuracy" } }, yaxis: valueAxis,
+      height: 380, xaxis: { title: { text: "test accuracy" } }, yaxis: valueAxis(values),
     });
   }
 }
