@@ -14,7 +14,7 @@ from pgdl.importers.onnx_files.rehearsal import Growing, Rehearsed
 from pgdl.importers.onnx_files.steps import Step
 
 # The operands that were trained. A batch normalization's last two are statistics.
-_TRAINED = {"Conv": (1, 2), "Linear": (1, 2), "Embedding": (1,), "PRelu": (1,)}
+_TRAINED = {"Conv": (1, 2), "Linear": (1, 2), "Embedding": (1,), "PRelu": (1,), "LSTM": (1, 2, 3), "GRU": (1, 2, 3)}
 _TRAINED |= {f"{kind}Normalization": (1, 2) for kind in ("Batch", "Layer", "Instance", "Group")}
 
 
@@ -32,6 +32,8 @@ class OnnxModule(torch.nn.Module):
             for position, name in enumerate(step.inputs):
                 if name in constants and name not in self._attributes:
                     self._keep(name, constants[name], trained=position in _TRAINED.get(step.kind, ()))
+        # The lowering tells architectures apart by a module's plain attributes.
+        self.architecture = repr([(step.kind, step.inputs, step.settings) for step in self._steps])
         self.eval()
 
     def forward(self, *inputs: Tensor) -> Tensor:

@@ -32,10 +32,11 @@ class _Input:
     batch: int | None  # where the graph fixes it
     shape: Shape  # of one example, as the graph takes it
     element: int  # ONNX's code for its type
+    dtype: torch.dtype  # as the module takes it
     channels_last: bool
 
     def for_module(self, x: Array) -> torch.Tensor:
-        tensor = torch.from_numpy(x).to(torch_type(self.element))
+        tensor = torch.from_numpy(x).to(self.dtype)
         return tensor.movedim(-1, 1) if self.channels_last else tensor
 
 
@@ -54,7 +55,7 @@ def open_onnx(path: Path, data_shapes: Sequence[Shape]) -> tuple[OnnxModule, lis
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{path}: is not a valid ONNX model ({cause}). Export it again.") from None
     shapes = [(one.shape[-1], *one.shape[:-1]) if one.channels_last else one.shape for one in inputs]
-    return module, [TorchInput(i.name, shape, torch_type(i.element)) for i, shape in zip(inputs, shapes, strict=True)]
+    return module, [TorchInput(i.name, shape, i.dtype) for i, shape in zip(inputs, shapes, strict=True)]
 
 
 def _module(model: onnx.ModelProto, program: Program, inputs: list[_Input]) -> OnnxModule:
@@ -68,7 +69,7 @@ def _module(model: onnx.ModelProto, program: Program, inputs: list[_Input]) -> O
 def _checked_module(
     model: onnx.ModelProto, program: Program, inputs: list[_Input], fixed_batch: int | None
 ) -> OnnxModule:
-    examples = {one.name: torch.empty(one.shape, dtype=torch_type(one.element), device="meta") for one in inputs}
+    examples = {one.name: torch.empty(one.shape, dtype=one.dtype, device="meta") for one in inputs}
     turned = [one.name for one in inputs if one.channels_last]
     module = OnnxModule(rehearse(program, examples, fixed_batch), list(examples), turned)
     batch = inputs[0].batch or 1
@@ -105,7 +106,10 @@ def _probe(given: _Input, count: int) -> Array:
         return np.zeros(shape, dtype)
     if input_role(given.name) == "mask" and len(given.shape) == 1:
         return np.asarray(np.arange(shape[1]) < np.linspace(1, shape[1], count)[:, None], dtype)
-    return np.asarray(random.random(shape) if dtype.kind == "f" else random.integers(0, 2, shape), dtype)
+    return np.asarray(
+        random.random(shape) if given.dtype.is_floating_point and dtype.kind == "f" else random.integers(0, 2, shape),
+        dtype,
+    )
 
 
 def _output(model: onnx.ModelProto) -> str:
@@ -145,7 +149,17 @@ def _input(declared: onnx.ValueInfoProto, data_shape: Shape, model: onnx.ModelPr
             given = f"and the data has {data_shape}. Use its own data" if data_shape else "so give input_shape"
             raise InputError(f"its input {name!r} has the shape ({shown}), {given}.")
         shape = [size or filled for size, filled in zip(shape, data_shape, strict=True)]
-    return _Input(name, batch or None, tuple(shape), tensor.elem_type, channels_last)
+    return _Input(name, batch or None, tuple(shape), tensor.elem_type, _dtype(declared, model), channels_last)
+
+
+def _dtype(declared: onnx.ValueInfoProto, model: onnx.ModelProto) -> torch.dtype:
+    """What the graph casts it to, if it does: Keras's ids are floats, and some pixels are bytes."""
+    casts = [node for node in model.graph.node if node.op_type == "Cast" and node.input[0] == declared.name]
+    targets = {torch_type(attribute.i) for node in casts for attribute in node.attribute if attribute.name == "to"}
+    element = declared.type.tensor_type.elem_type
+    if element == onnx.TensorProto.UINT8 and len(declared.type.tensor_type.shape.dim) > 2:
+        return torch.float32
+    return torch.int64 if torch.int64 in targets else torch_type(element)
 
 
 def _has_channels_last(shape: list[int], model: onnx.ModelProto) -> bool:

@@ -15,7 +15,7 @@ from onnx import TensorProto
 from torch import Tensor
 from torch.nn import functional
 
-from pgdl.importers.onnx_files import windows
+from pgdl.importers.onnx_files import recurrent, windows
 
 Operator: TypeAlias = Callable[..., Any]
 Integers: TypeAlias = Sequence[int]
@@ -117,6 +117,19 @@ def _slice(x: Tensor, *, starts: Integers, ends: Integers, axes: Integers = (), 
     return x
 
 
+def _gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    if axis % x.ndim:  # in a graph for one example, either may be a constant that stands for all
+        batch = torch.sym_max(x.shape[0], indices.shape[0])
+        x, indices = x.expand(batch, *x.shape[1:]), indices.expand(batch, *indices.shape[1:])
+    return x.gather(axis, indices % x.shape[axis])
+
+
+def gather_in_each(x: Tensor, indices: Tensor, *, rows: int, by_tuples: bool) -> Tensor:
+    """Gather or GatherND, with indices that were fixed for one example, which has so many rows of `x`."""
+    chosen = indices.unbind(-1) if by_tuples else (indices,)
+    return x.unflatten(0, (-1, rows))[(slice(None), *chosen)].flatten(0, 1)
+
+
 def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     if batch_dims:
         raise NotImplementedError("batch_dims is not supported")
@@ -200,6 +213,8 @@ OPERATORS: dict[str, Operator] = {
     # Layers and windows
     "Conv": windows.convolve,
     "Gemm": _gemm,
+    "LSTM": recurrent.lstm,
+    "GRU": recurrent.gru,
     "Einsum": lambda *parts, equation: torch.einsum(equation, *parts),
     "MaxPool": windows.max_pool,
     "AveragePool": windows.average_pool,
@@ -257,7 +272,7 @@ OPERATORS: dict[str, Operator] = {
     "Slice": _slice,
     "Pad": _pad,
     "Gather": lambda x, indices, *, axis=0: x[(*[slice(None)] * (axis % x.ndim), indices)],
-    "GatherElements": lambda x, indices, *, axis=0: x.gather(axis, indices % x.shape[axis]),
+    "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
     "Trilu": _triangle,
     "Shape": lambda x, *, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.int64),

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pgdl.errors import InputError
-from pgdl.importers.onnx_files.operators import OPERATORS
+from pgdl.importers.onnx_files.operators import OPERATORS, gather_in_each
 from pgdl.importers.onnx_files.steps import Program, Step
 from pgdl.importers.torch_extra import MAX_NUMBERS
 
@@ -80,6 +80,9 @@ class _Rehearsal:
         if is_live and self._is_fixed and step.kind in _RESHAPES:
             small = large = {"shape": self._open_shape(step.inputs[0], results[step.outputs[0]].shape)}
             step = replace(step, kind="Reshape", function=OPERATORS["Reshape"])
+        if self._picks_from_one_example(step):
+            small = large = {"rows": len(self._small[step.inputs[0]]), "by_tuples": step.kind == "GatherND"}
+            step = replace(step, kind="GatherInEach", function=gather_in_each)
         larger = _without_numbers(step, self._large, large)
         if not is_live and all(results[name].shape == larger[name].shape for name in results):
             self._fold(step, small, large, sum(result.numel() for result in results.values()))
@@ -110,6 +113,13 @@ class _Rehearsal:
         operands = [*filter(None, step.inputs), *step.computed_settings.values()]
         self._large |= results if all(map(self._is_constant, operands)) else step.call(self._large, large)
         self._small |= results
+
+    def _picks_from_one_example(self, step: Step) -> bool:
+        if not self._is_fixed or step.kind not in ("Gather", "GatherND") or step.settings.get("axis"):
+            return False
+        source, indices = step.inputs
+        is_along_batch = len(self._small[source]) != len(self._large[source])
+        return is_along_batch and not self._small[indices].is_meta and self._small[indices].ndim > 0
 
     def _is_constant(self, name: str) -> bool:
         return self._small[name] is self._large[name] or torch.equal(self._small[name], self._large[name])
@@ -142,7 +152,7 @@ def _batch_axis(source: tuple[int, ...], axis: int, target: tuple[int, ...], bat
         return place
     if source[axis] != batch:  # it was merged with another axis, and may now be split off again
         return target.index(batch) if batch in target[:-1] and len(target) > len(source) else place
-    merges_backwards = place > 0 and target[place:] == source[axis + 1 :]  # as (steps, 1, n) becomes (steps, n)
+    merges_backwards = place > 0 and len(target) < len(source)  # as (steps, 1, n) becomes (steps, n)
     return place - merges_backwards
 
 

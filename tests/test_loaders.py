@@ -1,0 +1,186 @@
+import os
+import pickle
+
+import keras
+import numpy as np
+import pytest
+
+import pgdl
+from helpers import run, run_json, write
+from pgdl.importers.files import ModelFiles, find_models
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore")
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(60, 4)).astype(np.float32)
+KERNEL = RNG.normal(size=(4, 3)).astype(np.float32)
+Y = (X @ KERNEL).argmax(axis=1)
+LOADER = """
+import json, pathlib, torch
+
+def load(path):
+    if path.suffix != ".pt":
+        return None
+    from shapes import build
+    model = build()
+    model.load_state_dict(torch.load(path, weights_only=True))
+    model.weight.data *= json.loads(pathlib.Path(__file__).with_name("gain.json").read_text())
+    return model
+"""
+
+
+def linear(gain=1.0):
+    model = torch.nn.Linear(4, 3)
+    model.load_state_dict({"weight": torch.from_numpy(gain * KERNEL.T), "bias": torch.zeros(3)})
+    return model
+
+
+class Doubling(keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+
+
+def dense(*before):
+    model = keras.Sequential([keras.Input((4,)), *before, keras.layers.Dense(3)])
+    model.set_weights([KERNEL, np.zeros(3)])
+    return model
+
+
+@pytest.fixture
+def loader(tmp_path):
+    write(tmp_path / "code" / "shapes.py", "import torch\ndef build(): return torch.nn.Linear(4, 3)")
+    write(tmp_path / "code" / "gain.json", "1")
+    return f"{write(tmp_path / 'code' / 'load.py', LOADER)}:load"
+
+
+def test_three_formats_share_a_ranking_and_the_cache_follows_all_that_the_loader_reads(tmp_path, loader):
+    (models := tmp_path / "models").mkdir()
+    torch.save(linear().state_dict(), models / "a.pt")
+    dense().save(models / "b.keras")
+    torch.onnx.export(linear(), (torch.zeros(1, 4),), models / "c.onnx", dynamo=False)
+
+    def values(where, **options):
+        frame = pgdl.rank(where, (X, Y), "inverse-margin", repeats=1, jobs=1, loader=loader, **options)
+        assert frame.status.eq("ok").all(), frame.reason.tolist()
+        return frame.value.tolist()
+
+    first, *others = values(models)
+    assert others == pytest.approx([first] * 2, rel=1e-4)
+    from pgdl.running import pool
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pool.LocalPool, "work_through", lambda *_: pytest.fail("computed"))
+        assert values(models / "a.pt") == pytest.approx([first], rel=1e-4)
+        for name in ("load.py", "shapes.py", "gain.json"):
+            file = tmp_path / "code" / name
+            file.write_text((text := file.read_text()) + "\n")
+            with pytest.raises(pytest.fail.Exception, match="computed"):
+                values(models / "a.pt")
+            file.write_text(text)
+
+
+def test_live_models_and_a_dataset_reach_the_workers(tmp_path):
+    class Local(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = linear()
+
+        def forward(self, x):
+            return self.inner(x)
+
+    torch.save(linear().state_dict(), tmp_path / "m.pt")
+    models = {"module": Local(), "keras": dense(Doubling()), "file": tmp_path / "m.pt"}
+    dataset = torch.utils.data.TensorDataset(torch.from_numpy(X), torch.from_numpy(Y))
+    frame = pgdl.rank(models, dataset, "parameter-count", repeats=1, jobs=1, loader=lambda path: linear())
+    assert dict(zip(frame.model, frame.train_accuracy, strict=True)) == dict.fromkeys(models, 1.0)
+
+
+def test_a_task_runs_a_loader_only_when_it_is_given(task, tmp_path):
+    for folder in sorted(task.glob("model_*"))[:2]:
+        model = pgdl.load_network(folder).origin.model()
+        for file in list(folder.iterdir()):
+            file.unlink()
+        (folder / "model.pkl").write_bytes(pickle.dumps(model))
+    loader = write(task / "load.py", "import pickle\ndef load(path): return pickle.loads(path.read_bytes())")
+    without = run_json("tasks", "check", task, "--debug", exit_code=1)["checks"]
+    assert ["--loader" in (row["reason"] or "") for row in without] == [True] * 2 + [False] * 4
+    assert all(
+        row["passed"] for row in run_json("tasks", "check", task, "--debug", "--loader", f"{loader}:load")["checks"]
+    )
+
+
+def test_nothing_is_unpickled_without_a_loader(tmp_path):
+    class Marker:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save(Marker(), tmp_path / "m.ckpt")
+    (tmp_path / "m.pkl").write_bytes(pickle.dumps(Marker()))
+    for name in ("m.ckpt", "m.pkl"):
+        with pytest.raises(pgdl.InputError, match=r"--loader load.py:load.*:(\n    .*){3}$"):
+            pgdl.load_network(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_custom_layers_and_files_that_the_loader_fails_on(tmp_path, capsys):
+    dense(Doubling()).save(custom := tmp_path / "custom.keras")
+    dense().save(plain := tmp_path / "plain.keras")
+    with pytest.raises(pgdl.InputError, match="--loader"):
+        pgdl.load_network(custom)
+    net = pgdl.load_network(custom, loader=lambda path: keras.saving.load_model(path, {"Doubling": Doubling}))
+    np.testing.assert_allclose(net.logits(X), 2 * X @ KERNEL, atol=1e-5)
+    np.testing.assert_allclose(pgdl.load_network(plain, loader=lambda path: 1 / 0).logits(X), X @ KERNEL, atol=1e-5)
+    assert "pgdl read the file itself" in capsys.readouterr().err
+    for function, message in [
+        (lambda path: 1 / 0, r"ZeroDivisionError.*test_loaders.py, line"),
+        (lambda path: {}, "returned a dict"),
+        (lambda path: None, "returned None"),
+    ]:
+        with pytest.raises(pgdl.InputError, match=message):
+            pgdl.load_network(custom, loader=function)
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "message"),
+    [
+        ("", "{}", "FILE.py:FUNCTION"),
+        ("", "{}x:load", "cannot be read"),
+        ("def load(:", "{}:load", "not valid Python"),
+        ("def load(path): pass", "{}:laod", "did you mean 'load'"),
+    ],
+)
+def test_a_bad_loader_is_a_usage_error(tmp_path, text, given, message):
+    result = run("predict", "--loader", given.format(write(tmp_path / "load.py", text)))
+    assert result.exit_code == 2
+    assert message in " ".join(result.stderr.split())
+
+
+def test_what_counts_as_a_model(tmp_path):
+    for name in ("a/model.onnx", "a/b.pt", "a/c.pth.tar", "run/state.custom", "run/notes/n.yaml"):
+        write(tmp_path / name, "x")
+    assert list(find_models([tmp_path / "a"])) == ["b.pt", "model.onnx"]
+    assert list(find_models([tmp_path / "a", tmp_path / "run"], loader=True)) == [
+        "b.pt",
+        "c.pth.tar",
+        "model.onnx",
+        "run",
+    ]
+    assert [file.name for file in ModelFiles.for_loader(tmp_path / "run").existing()] == ["n.yaml", "state.custom"]
+
+
+def test_pytorch_data_is_channels_last_and_in_order():
+    x, y = torch.rand(70, 3, 8, 10, requires_grad=True), torch.arange(70) % 3
+    dataset = torch.utils.data.TensorDataset(x.detach(), y)
+    shuffled = torch.utils.data.DataLoader(dataset, 16, shuffle=True, drop_last=True)
+    for given in ((x, y), dataset, shuffled):
+        data = pgdl.load_data(given)
+        np.testing.assert_array_equal(data.x, x.detach().permute(0, 2, 3, 1))
+        np.testing.assert_array_equal(data.y, y)
+    part = torch.utils.data.DataLoader(dataset, 2, sampler=torch.utils.data.SubsetRandomSampler([5, 1, 9]))
+    assert pgdl.load_data(part).y.tolist() == [1, 2, 0]
+    examples = [{"input_ids": [i, 2], "attention_mask": [1, 0], "label": i % 2} for i in range(5)]
+    data = pgdl.load_data(torch.utils.data.Subset(examples, range(5)))
+    assert ([field.name for field in data.fields], data.x[3].tolist()) == (
+        ["input_ids", "attention_mask"],
+        [3, 2, 1, 0],
+    )
