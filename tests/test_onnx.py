@@ -20,7 +20,7 @@ def weights(*shape):
 
 
 def save(path, shape, steps, opset=13, element=TensorProto.FLOAT, **saving):
-    """A chain. Each step is an operator, its attributes, and its operands after the previous result (or None for it)."""
+    """A chain. A step is an operator, its attributes and its operands. The previous result is first, or at None."""
     nodes, stored, previous = [], [], "x"
     for number, (kind, attributes, *operands) in enumerate(steps):
         operands = operands if any(operand is None for operand in operands) else [None, *operands]

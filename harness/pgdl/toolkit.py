@@ -1,7 +1,7 @@
 """For plugins that add commands: what pgdl's own commands are made of."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -90,15 +90,20 @@ def open_trained(
     *,
     seed: int = 0,
     loader: Loader | None = None,
+    test: DataLike = None,
     **reading: Unpack[Reading],
 ) -> Trained:
-    """Pixels get the scale that the model fits. A model that does not fit the data is noted."""
+    """Pixels get the scale that the model fits. A model that does not fit the data is noted.
+
+    `test` is what will be predicted, if that is known: a model of text is then made long enough for it too.
+    """
     source = find_source(train, "train", DataOptions.of(reading))
     data = source.load(seed)
     start_keras(hurry=False)
     from pgdl.importers.loading import load_network_for
 
-    network = model if isinstance(model, Network) else load_network_for(model, data, loader)
+    texts = find_source(test, "test", like=source).load_inputs() if data.kind == "text" and test is not None else None
+    network = model if isinstance(model, Network) else load_network_for(model, replace(data, held_out=texts), loader)
     fitness = assess(network, data, scale_given=source.options.scale is not None)
     if fitness.fault:
         note(f"{model} has a training accuracy of {fitness.accuracy:.1%}; {fitness.fault}.")

@@ -66,7 +66,7 @@ class _Engagement:
 
     performer: _Performer
     dedication: tuple[str | None, ...]  # it serves only requests that agree on this
-    open_model: tuple[str, str, str] | None = None  # the path, the stamp, and the data that it was opened for
+    open_model: tuple[str | None, ...] | None = None  # the path, the stamp, and the data that it was opened for
     has_imported: bool = False
     usual_memory: int = 0  # what it held after its first model
 
@@ -157,8 +157,8 @@ class Supervisor:
         return _Unconfined(Path(request.scratch), settings, self._stopped, Evaluator)
 
 
-def _model_of(request: Request) -> tuple[str, str, str]:
-    return request.model, request.model_stamp, request.data
+def _model_of(request: Request) -> tuple[str | None, ...]:
+    return request.model, request.model_stamp, request.data, request.unlabelled
 
 
 def _leaks(engagement: _Engagement) -> bool:

@@ -60,7 +60,7 @@ def predict_command(
     """The pNML probabilities and the regret, in nats, of each input. By default the last layer is trained."""
     if analytic and layers not in ((), (1,)):
         raise click.UsageError("--analytic is for the last layer alone. Leave out --layers.")
-    trained = toolkit.open_trained(model, train, seed=seed, **reading)
+    trained = toolkit.open_trained(model, train, seed=seed, test=inputs, **reading)
     arguments = trained.network, trained.data, trained.inputs(inputs)
     with toolkit.progress("Fine-tuning", len(arguments[2]) * max(1, len(layers))) as advance:
         prediction = predict_analytic(*arguments) if analytic else predict(*arguments, layers or 1, tuning, advance)

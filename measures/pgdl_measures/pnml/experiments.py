@@ -79,7 +79,7 @@ def run_experiment(
         )
         model, data = model or task.models[max(task.models, key=lambda key: _size(task.models[key]))], task.path
     model = model or _trained_on(pgdl.load_data(data, seed=seed, **reading), training_epochs)
-    trained = toolkit.open_trained(model, data, seed=seed, loader=loader, **reading)
+    trained = toolkit.open_trained(model, data, seed=seed, loader=loader, test=data, **reading)
     test = trained.examples(data)
     if np.array_equal(test.x, trained.data.x):
         raise pgdl.InputError(f"{data}: has no test split. Add x_test and y_test, or keep folders train and test.")
