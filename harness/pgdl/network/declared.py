@@ -53,7 +53,8 @@ class Declared:
 
 def _outputs_named(classes: Sequence[Sequence[str]], names: Sequence[str]) -> list[int | None]:
     """By an output's first name, or else by any that no other output has."""
-    by_first, by_any = defaultdict(set), defaultdict(set)
+    by_first: dict[str, set[int]] = defaultdict(set)
+    by_any: dict[str, set[int]] = defaultdict(set)
     for output, own_names in enumerate(classes):
         for position, name in enumerate(own_names):
             (by_any if position else by_first)[_plain(name)].add(output)

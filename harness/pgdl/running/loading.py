@@ -60,7 +60,8 @@ def receive_loader(location: str, read: dict[str, str]) -> LoaderFunction:
 @contextlib.contextmanager
 def _recording(read: dict[str, str], known: ModelFiles | None = None) -> Iterator[None]:
     _listen()
-    token = _opened.set(opened := set())
+    opened: set[str] = set()
+    token = _opened.set(opened)
     try:
         yield
     finally:

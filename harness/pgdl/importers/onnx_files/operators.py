@@ -20,6 +20,7 @@ from pgdl.importers.onnx_files import recurrent, windows
 Operator: TypeAlias = Callable[..., Any]
 Integers: TypeAlias = Sequence[int]
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_broadcast: Callable[..., Integers] = torch.broadcast_shapes
 _TO_THE_END = 2**31 - 1  # exporters write this, or anything larger, for a slice with no end
 
 
@@ -99,7 +100,7 @@ def _unsqueeze(x: Tensor, *, axes: Integers | int) -> Tensor:
 def _concat(*parts: Tensor, axis: int) -> Tensor:
     """In a graph that was made for one example, a constant part stands for that of every example."""
     axis %= parts[0].ndim
-    shape = torch.broadcast_shapes(*((*part.shape[:axis], 1, *part.shape[axis + 1 :]) for part in parts))
+    shape = _broadcast(*((*part.shape[:axis], 1, *part.shape[axis + 1 :]) for part in parts))
     shapes = [(*shape[:axis], part.shape[axis], *shape[axis + 1 :]) for part in parts]
     return torch.cat([p if p.shape == s else p.expand(s) for p, s in zip(parts, shapes, strict=True)], axis)
 
@@ -127,7 +128,7 @@ def _gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def gather_in_each(x: Tensor, indices: Tensor, *, rows: int, by_tuples: bool) -> Tensor:
     """Gather or GatherND, with indices that were fixed for one example, which has so many rows of `x`."""
     chosen = indices.unbind(-1) if by_tuples else (indices,)
-    return x.unflatten(0, (-1, rows))[(slice(None), *chosen)].flatten(0, 1)
+    return torch.unflatten(x, 0, (-1, rows))[(slice(None), *chosen)].flatten(0, 1)
 
 
 def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
@@ -265,7 +266,7 @@ OPERATORS: dict[str, Operator] = {
     "Squeeze": lambda x, *, axes=None: x.squeeze() if axes is None else x.squeeze(axes),
     "Unsqueeze": _unsqueeze,
     "Transpose": lambda x, *, perm=(): x.permute(perm or list(reversed(range(x.ndim)))),
-    "Expand": lambda x, *, shape: x.expand(torch.broadcast_shapes(x.shape, tuple(shape))),
+    "Expand": lambda x, *, shape: x.expand(_broadcast(x.shape, tuple(shape))),
     "Tile": lambda x, *, repeats: x.repeat(repeats),
     "Concat": _concat,
     "Split": _split,

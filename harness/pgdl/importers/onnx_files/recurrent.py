@@ -68,4 +68,4 @@ def _weights(kernel: Tensor, recurrent: Tensor, bias: Tensor | None, gates: tupl
 
 
 def _by_direction(outputs: Tensor, directions: int) -> Tensor:
-    return outputs.unflatten(2, (directions, -1)).transpose(1, 2)
+    return torch.unflatten(outputs, 2, (directions, -1)).transpose(1, 2)

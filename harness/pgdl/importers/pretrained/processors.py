@@ -55,7 +55,7 @@ def _vetted_copy(folder: Path) -> Iterator[Path]:
 
 
 def _preprocessing(folder: Path, config: dict[str, Any]) -> Preprocessing:
-    processor: Any = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL)  # type: ignore[no-untyped-call]
+    processor: Any = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL)
     described = processor.to_dict()
     sides = [side for key, size in described.items() if key.endswith("size") for side in _numbers_in(size)]
     if max(sides, default=0) / (described.get("crop_pct") or 1) > MAX_IMAGE_SIDE:
