@@ -1,3 +1,4 @@
+import gzip
 import os
 import pickle
 
@@ -100,8 +101,8 @@ def test_a_task_runs_a_loader_only_when_it_is_given(task, tmp_path):
         model = pgdl.load_network(folder).origin.model()
         for file in list(folder.iterdir()):
             file.unlink()
-        (folder / "model.pkl").write_bytes(pickle.dumps(model))
-    loader = write(task / "load.py", "import pickle\ndef load(path): return pickle.loads(path.read_bytes())")
+        (folder / "model.pkl").write_bytes(gzip.compress(pickle.dumps(model)))
+    loader = write(task / "load.py", "import gzip, pickle\ndef load(path): return pickle.load(gzip.open(path))")
     without = run_json("tasks", "check", task, "--debug", exit_code=1)["checks"]
     assert ["--loader" in (row["reason"] or "") for row in without] == [True] * 2 + [False] * 4
     assert all(

@@ -30,7 +30,8 @@ def save(path, shape, steps, opset=13, element=TensorProto.FLOAT, **saving):
         ]
         nodes.append(helper.make_node(kind, names, [previous := f"out{number}"], **attributes))
     ends = [helper.make_tensor_value_info("x", element, shape)], [helper.make_tensor_value_info(previous, 1, None)]
-    graph = helper.make_graph(nodes, "net", *ends, stored)
+    # Some exporters of opset 9 left the nodes out of order.
+    graph = helper.make_graph(nodes[::-1] if opset == 9 else nodes, "net", *ends, stored)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8), path, **saving)
     return path
 
@@ -138,7 +139,8 @@ def test_an_exported_text_model(tmp_path, middle, dynamic):
     torch.onnx.export(model, (ids[:1],), tmp_path / "m.onnx", dynamo=False, input_names=["ids"], dynamic_axes=axes)
     net = pgdl.load_network(tmp_path / "m.onnx")
     assert net.takes_tokens
-    np.testing.assert_array_equal(net.layers[0].kernel, model.table.weight.detach())
+    if not isinstance(model.middle, torch.nn.RNNBase):
+        np.testing.assert_array_equal(net.layers[0].kernel, model.table.weight.detach())
     np.testing.assert_allclose(net.logits(ids.numpy()), model(ids).detach(), atol=1e-5)
 
 

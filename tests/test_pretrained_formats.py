@@ -83,7 +83,7 @@ def test_timm_gets_class_folders_as_its_own_transform_gives_them(saved):
     np.testing.assert_array_equal(conform(net, pgdl.load_data((pixels, data.y))).x, expected)
     prepared = pgdl.load_data((expected.numpy(), data.y))
     np.testing.assert_array_equal(conform(net, prepared).x, expected)
-    overruled = conform(net, pgdl.load_data(saved / "images", classes="dog,cat,sea_lion", scale="1"))
+    overruled = conform(net, pgdl.load_data(saved / "images", classes="dog,cat,sea_lion", scale="0..1"))
     assert overruled.y.tolist() == [1, 1, 0, 0, 2, 2]
     assert overruled.x.min() >= 0
 
@@ -123,7 +123,7 @@ def test_rank_and_pnml_say_what_was_declared(saved, tmp_path):
     assert result.exit_code == 0, result.output
     assert "the model's own tokenizer" in said
     assert "by the model's own names, 0 = positive, 1 = negative" in said
-    other = write(tmp_path / "new.csv", "text\ngood film\n" + "very " * 30 + "bad\n")
+    other = write(tmp_path / "new.csv", "text\ngood, good film\n" + "very " * 30 + "bad\n")
     result = run(
         "pnml", "predict", saved / "bert", "--train", train, "--label", "mood", "--inputs", other, "--analytic"
     )
@@ -153,14 +153,14 @@ def without(part):
         ("bert", {"auto_map": {"AutoModel": "canary.Model"}}, None, "code of its own"),
         ("bert", {"quantization_config": {"quant_method": "gptq"}}, None, "quantized"),
         ("bert", {"architectures": ["BertForMaskedLM"]}, None, "no classifier"),
-        ("bert", {"model_type": "canary"}, None, "canary"),
+        ("bert", {"model_type": "unheard"}, None, "no image or text classifier"),
         ("bert", {"num_hidden_layers": 0}, None, "also hold"),
         ("bert", {"num_hidden_layers": 10**9}, None, "far larger"),
         ("bert", {"intermediate_size": 9}, None, "other shapes"),
         ("bert", {}, without("classifier"), "lack classifier"),
         ("timm", {}, without("fc."), "lack fc"),
-        ("timm", {"num_classes": 4}, None, "other shapes"),
-        ("timm", {"num_classes": 10**8}, None, "far larger"),
+        ("timm", {"model_args": {"num_classes": 4}}, None, "other shapes"),
+        ("timm", {"model_args": {"num_classes": 10**6}}, None, "far larger"),
         ("timm", {"architecture": "local-dir:elsewhere"}, None, "no architecture"),
         ("timm", {"model_args": {"checkpoint_path": "other.pt"}}, None, "open other files"),
         ("timm", {"model_args": {"pretrained": True}}, None, "open other files"),

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from pgdl.data.texts import TEXT_NAMES, has_words
 from pgdl.data.unread import identify_contents
 from pgdl.errors import InputError
 
@@ -90,6 +91,12 @@ def _find_layout(head: str, path: Path) -> _Layout:
     separator = max(_SEPARATORS, key=lambda mark: max(widths[mark].values(), default=0))
     rows = cuts[separator]
     filled = [sum(map(bool, row)) for row in rows]
+    title, *lines = [row[0] for row in rows if row] or [""]
+    is_one_column = max(filled, default=0) == 1 or (rows[:1] == [[title]] and title in TEXT_NAMES)
+    if is_one_column and " " not in title and (title.casefold() in TEXT_NAMES or any(map(has_words, lines))):
+        return _Layout(
+            "\x1f", [bool(row) for row in rows].index(True), [title]
+        )  # texts alone, whose commas separate nothing
     if max(filled, default=0) < 2:
         raise InputError(f"{path}: has no columns with commas, semicolons, tabs or bars between them. Save it as CSV.")
     # A title fills fewer cells than the rows do. A header may leave one unnamed, over an index.

@@ -11,7 +11,7 @@ from pgdl.arrays import Array
 from pgdl.data.labels import LABEL_NAMES
 from pgdl.data.options import DataOptions
 from pgdl.data.stores import Store, Stored, join_stores
-from pgdl.data.texts import pack_texts
+from pgdl.data.texts import TEXT_NAMES, has_words, pack_texts
 from pgdl.errors import InputError, suggestion
 from pgdl.formats.documents import a_few
 
@@ -19,7 +19,6 @@ _COMMA_NUMBER = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
 _GROUPED_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _INDEX_NAME = re.compile(r"|Unnamed: 0|__index_level_0__")  # as pandas writes its index, and reads it again
 _ROW_NUMBER = re.compile(r"(?i)idx|index|(.*[_ ])?id")
-_TEXT_NAMES = ("text", "sentence", "review", "tweet")
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -113,8 +112,9 @@ def _is_prose(column: "pd.Series[Any]") -> bool:
     cells = column.dropna().head(1000)
     if cells.empty or pd.api.types.infer_dtype(cells) != "string":
         return False
-    has_words = cells.str.contains(r"\w\w\W*\s").mean() > 0.5 and cells.str.contains(r"[^\W\d]{2}").mean() > 0.5
-    return str(column.name).casefold() in _TEXT_NAMES or bool(has_words and cells.nunique() > len(cells) / 4)
+    return str(column.name).casefold() in TEXT_NAMES or bool(
+        cells.map(has_words).mean() > 0.5 and cells.nunique() > len(cells) / 4
+    )
 
 
 def _find_column(wanted: str, frame: pd.DataFrame) -> str | None:

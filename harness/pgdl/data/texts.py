@@ -1,6 +1,7 @@
 """Raw text, kept as rows of UTF-8 bytes until a model's tokenizer turns it into ids."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -12,11 +13,17 @@ from pgdl.data.examples import Data
 from pgdl.data.kinds import input_role
 from pgdl.data.rows import Rows, Shape, allocate
 
+TEXT_NAMES = ("text", "sentence", "review", "tweet")  # of columns
 MAX_TOKENS = 512
 MAX_TEXT_BYTES = 16 * MAX_TOKENS  # what follows would be cut from the tokens too
 _BETWEEN_A_PAIR = b"\xff"  # which UTF-8 never holds
 _LENGTH_STEP = 8
 Text: TypeAlias = tuple[str, ...]  # one string, or a pair such as a premise and a hypothesis
+
+
+def has_words(cell: str) -> bool:
+    """Whether a word is followed by a space and more, which a date or a row of numbers is not."""
+    return bool(re.search(r"[^\W\d]{2}\S*\s+\S", cell))
 
 
 def pack_texts(texts: Sequence[Text]) -> Array:

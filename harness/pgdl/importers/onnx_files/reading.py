@@ -1,5 +1,7 @@
 """From a file to ONNX's own description of a model, with no file read outside its folder."""
 
+import copy
+import graphlib
 import mmap
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,6 +47,7 @@ def read_model(path: Path) -> "ModelProto":
         raise InputError(f"{path}: its graph passes the limit of {MAX_NODES:,} nodes.")
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
+    _sort_nodes(model.graph)
     if 0 < opset_of(model) < OLDEST_OPSET:
         model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
     return model
@@ -68,6 +71,17 @@ def _parse(path: Path) -> "ModelProto":
     if not model.graph.node:
         raise InputError(f"{path}: {describe_damage(path)}")
     return model
+
+
+def _sort_nodes(graph: Any) -> None:
+    """ONNX asks for each node to follow those that it reads, but keras2onnx did not keep to that."""
+    nodes = list(graph.node)
+    makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
+    needs = {number: [makers[name] for name in node.input if name in makers] for number, node in enumerate(nodes)}
+    if any(needed >= number for number in needs for needed in needs[number]):
+        ordered = [copy.copy(nodes[number]) for number in graphlib.TopologicalSorter(needs).static_order()]
+        graph.ClearField("node")
+        graph.node.extend(ordered)
 
 
 def _count_nodes(model: "ModelProto") -> int:

@@ -17,9 +17,10 @@ from pgdl.arrays import Array
 from pgdl.data.options import MAX_IMAGE_SIDE
 from pgdl.data.pictures import Preprocessing
 from pgdl.data.texts import MAX_TOKENS, Text, Tokenizer, Tokens
+from pgdl.errors import InputError
 from pgdl.importers.pretrained.classes import class_names
 from pgdl.importers.pretrained.folders import CONFIG, PREPROCESSOR, VOCABULARIES, describing_files, read_object
-from pgdl.importers.pretrained.transformers_models import quietly, vetted
+from pgdl.importers.pretrained.transformers_models import classifier_of, quietly, vetted
 from pgdl.importers.pretrained.weights import reading
 from pgdl.network.declared import Declared
 
@@ -32,6 +33,14 @@ _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer
 
 def read_declared(folder: Path) -> Declared:
     config = read_object(folder / CONFIG)
+    try:
+        return _declared(folder, config)
+    except InputError:
+        classifier_of(folder, config)  # which says better what is wrong with a model of another kind
+        raise
+
+
+def _declared(folder: Path, config: dict[str, Any]) -> Declared:
     with reading(folder, "its preprocessing"), quietly(), _vetted_copy(folder) as copy:
         has_vocabulary = any((copy / name).exists() for name in VOCABULARIES)
         preprocessing = _preprocessing(copy, config) if (copy / PREPROCESSOR).exists() else None

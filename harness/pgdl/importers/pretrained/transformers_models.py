@@ -53,7 +53,7 @@ class ByKeyword(torch.nn.Module):
 def read_model(folder: Path) -> torch.nn.Module:
     stored = read_object(folder / CONFIG)
     settings = vetted(stored, folder)
-    kind, weights = _classifier(folder, settings), read_weights(folder)
+    kind, weights = classifier_of(folder, settings), read_weights(folder)
     with building(folder, weights), quietly():
         model, report = kind.from_pretrained(
             None,
@@ -120,7 +120,7 @@ def quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _classifier(folder: Path, config: dict[str, Any]) -> Any:
+def classifier_of(folder: Path, config: dict[str, Any]) -> Any:
     """One of the classes that transformers itself lists for the model's type."""
     family = config["model_type"]
     listed = [classifiers.get(family, ()) for classifiers in _CLASSIFIERS]
