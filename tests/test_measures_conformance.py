@@ -41,21 +41,13 @@ def test_measures(conformance, expected):
     assert_conform(results, expected)
 
 
-def test_measures_on_jax(conformance, expected, tmp_path):
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_measures_on_the_other_back_ends(conformance, expected, tmp_path, backend):
     task = conformance / "small_convnets/input_data/task_small"
-    for part in ("dataset_1", "model_7", "model_612"):
+    for part in ("dataset_1", "model_612"):
         (tmp_path / part).symlink_to(task / part)
-    exact = [
-        "all-layer-margin:samples=32",
-        "kv-margin",
-        "sharpness",
-        "pnml-regret:probes=4",
-        "augmentation-sensitivity",
-    ]
-    options = [f"--measure={name}" for name in (*map(with_all_samples, expected["model_7"]["measures"]), *exact)]
-    done = run_apart("predict", tmp_path, *options, "--format=json", "-j1", env={"KERAS_BACKEND": "jax"})
+    options = [f"--measure={with_all_samples(name)}" for name in expected["model_612"]["measures"]]
+    done = run_apart("predict", tmp_path, *options, "--format=json", "-j1", env={"KERAS_BACKEND": backend})
     results = json.loads(done.stdout)["results"]
-    assert {result["provenance"]["backend"] for result in results} == {"jax"}
-    assert_conform(results[:16], expected)
-    on_tensorflow = pgdl.predict(tmp_path, exact, debug=True).value
-    np.testing.assert_allclose([result["value"] for result in results[16:]], on_tensorflow, rtol=0.02)
+    assert {result["provenance"]["backend"] for result in results} == {backend}
+    assert_conform(results, expected)

@@ -19,6 +19,7 @@ from pgdl_measures.sampling import affordable, draw
 Parameters = Literal["layers", "own"]
 POOL, CHOSEN = 2000, 192
 _MOST_STEPS = 40
+_STEP = 2.0**-4
 
 
 @pgdl.measure(needs="layers")
@@ -67,12 +68,9 @@ def hessian_trace(
     sample, net = _weighted_sample(net, data, samples), _by(net, parameters)
     noise = sample.data.noise((probes, net.classes), "logits")
     trace = float(net.map(_gauss_newton_traces, sample.data.inputs, noise, passes=3) @ sample.weights)
-    if _is_linear_in_each_parameter(net, sample.data):
-        return trace
-    rng, batched = data.rng("hutchinson"), (sample.data.inputs, sample.data.y, sample.weights)
-    for _ in range(probes):
-        signs = [np.sign(rng.standard_normal(parameter.shape, np.float32)) for parameter in net.parameters]
-        trace += float(net.total(_curvature_of_logits, *batched, shared=[signs], passes=6)) / probes
+    first_two = _WeightedSample(sample.data.take(slice(2)), sample.weights[:2])
+    if _logits_curvature(net, first_two, 0):  # else the network is piecewise linear
+        trace += float(np.mean([_logits_curvature(net, sample, probe) for probe in range(probes)]))
     return trace
 
 
@@ -158,14 +156,25 @@ def _weighted_sample(net: pgdl.Network, data: pgdl.Data, samples: Samples | None
     return _WeightedSample(pool.take(order[chosen]), 1 / (chances[chosen] * len(pool)))
 
 
+def _logits_curvature(net: pgdl.Network, sample: _WeightedSample, probe: int) -> float:
+    """One estimate of the trace of the mean of sum_k (p_k - y_k) Hess f_k, from a vector v of random signs."""
+    data, rng = sample.data, sample.data.rng(f"hutchinson {probe}")
+    v = [np.sign(rng.standard_normal(parameter.shape, np.float32)) for parameter in net.parameters]
+    batched = data.inputs, data.y, sample.weights
+    if net.shares_weights:
+        return float(net.total(_along_parameters, *batched, shared=[v], passes=6))
+    sites = tuple(site for site in net.sites if site.weighted and not site.discrete)
+    flips = data.noise((len(sites), max(map(_channels, sites))), f"flips {probe}")
+    return float(net.total(_along_outputs, *batched, flips, shared=[v], passes=6, sites=sites))
+
+
+def _channels(site: pgdl.Site) -> int:
+    """Along its last axis, how many parts of a site's tensor have parameters of their own."""
+    return site.shape[-1] if site.kind == "layer" and not site.channels_first else 1
+
+
 def _by(net: pgdl.Network, parameters: Parameters) -> pgdl.Network:
     return net.unfolded if parameters == "own" else net
-
-
-def _is_linear_in_each_parameter(net: pgdl.Network, data: pgdl.Data) -> bool:
-    """It is if no layer is called twice, and the logits are piecewise linear in the layers' outputs."""
-    sites = tuple(site for site in net.sites if site.kind == "layer")
-    return len(sites) == len(net.layers) and not net.run(_bending, data.inputs[:2], data.y[:2], sites=sites)
 
 
 def _flat(arrays: Sequence[Array]) -> Array:
@@ -232,7 +241,7 @@ def _gauss_newton_traces(f: pgdl.Forward, x: Tensor, noise: Tensor) -> Tensor:
     return ops.scan(of_example, (), [x, noise])[1]
 
 
-def _curvature_of_logits(f: pgdl.Forward, x: Tensor, y: Tensor, weights: Tensor, signs: list[Tensor]) -> Tensor:
+def _along_parameters(f: pgdl.Forward, x: Tensor, y: Tensor, weights: Tensor, signs: list[Tensor]) -> Tensor:
     """v' (sum_k (p_k - y_k) Hess f_k) v, summed over the examples with their weights."""
     slopes = ops.row_scale(_loss_slopes(f(x), y), weights)
 
@@ -243,15 +252,39 @@ def _curvature_of_logits(f: pgdl.Forward, x: Tensor, y: Tensor, weights: Tensor,
     return sum(ops.sum(part * sign) for part, sign in zip(curvatures, signs, strict=True))
 
 
-def _bending(f: pgdl.Forward, x: Tensor, y: Tensor, *, sites: tuple[pgdl.Site, ...]) -> Tensor:
-    """Zero just if the label's logit has no second derivative by the layers' outputs."""
+def _along_outputs(
+    f: pgdl.Forward,
+    x: Tensor,
+    y: Tensor,
+    weights: Tensor,
+    flips: Tensor,
+    signs: list[Tensor],
+    *,
+    sites: tuple[pgdl.Site, ...],
+) -> Tensor:
+    """The same expectation with far less variance, where no weights are shared.
 
-    def label_logits(offsets: list[Tensor]) -> Tensor:
-        at = dict(zip(sites, offsets, strict=True))
-        logits = f(x, lambda site, value, _: value + at[site] if site in at else value)
-        return ops.sum(logits * ops.one_hot(y, logits.shape[1]))
+    The output at each of `sites` moves as v would move it on its clean input. That leaves out the products of one
+    layer's v with another's, whose mean is zero. `flips`, of shape (examples, sites, channels), turns the signs of v
+    afresh for each example, so that their errors cancel.
+    """
+    clean = f.trace(x)
+    slopes = ops.row_scale(_loss_slopes(clean[-1], y), weights)
+    ahead, behind = (
+        f.with_parameters([w + step * v for w, v in zip(f.parameters, signs, strict=True)]) for step in (_STEP, -_STEP)
+    )
 
-    zeros = [ops.zeros((x.shape[0], *site.shape)) for site in sites]
-    anyhow = [ops.sin(ops.cumsum(part + 1, axis=-1)) for part in zeros]
-    curvatures = ops.hvp(label_logits, zeros, anyhow)
-    return sum(ops.sum(ops.abs(part)) for part in curvatures)
+    moves = {}
+    for number, site in enumerate(sites):
+        inputs = [clean[source] for source in site.inputs]
+        flip = ops.reshape(
+            ops.sign(flips[:, number, : _channels(site)]), (-1, *[1] * len(site.shape[1:]), _channels(site))
+        )
+        moves[site] = flip * (ahead.apply(site, *inputs) - behind.apply(site, *inputs)) / (2 * _STEP)
+
+    def weighted_logits(amount: list[Tensor]) -> Tensor:
+        return ops.sum(
+            slopes * f(x, lambda site, value, _: value + amount[0] * moves[site] if site in moves else value)
+        )
+
+    return ops.hvp(weighted_logits, [ops.zeros(())], [ops.ones(())])[0]

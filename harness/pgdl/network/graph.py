@@ -36,6 +36,7 @@ class Site:
     name: str = field(compare=False)
     channels_first: bool = False  # of a convolution's or a pooling's output
     discrete: bool = False  # it holds ids or a mask, which have no gradient and take no noise
+    weighted: bool = False  # its operation has weights
 
     @property
     def size(self) -> int:
@@ -122,7 +123,8 @@ class Graph:
                 discrete = any(given.tokens for given in self.inputs)
             else:
                 discrete = not node.dtype.startswith("float") or self._feeds_embedding(index)
-            sites.append(Site(index, node.kind, node.shape, node.inputs, node.name, node.channels_first, discrete))
+            facts = node.channels_first, discrete, bool(node.stored or node.weights)
+            sites.append(Site(index, node.kind, node.shape, node.inputs, node.name, *facts))
         return tuple(sites)
 
     @functools.cached_property
@@ -176,6 +178,14 @@ class Graph:
         """The positions of all the model's arrays that any node uses."""
         used = [position for layer in self.stored for position in (layer.kernel, layer.bias, *layer.normalization)]
         return {position for position in (*used, *self.other_weights) if position is not None}
+
+    @property
+    def shares_weights(self) -> bool:
+        """Whether some array serves at more than one node."""
+        uses = [node.stored.kernel for node in self.nodes if node.stored] + [
+            w for node in self.nodes for w in node.weights
+        ]
+        return len(set(uses) - self.fixed_arrays) < sum(position not in self.fixed_arrays for position in uses)
 
     @functools.cached_property
     def products(self) -> int:

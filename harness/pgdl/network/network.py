@@ -94,6 +94,11 @@ class Network:
         return self.graph.products
 
     @property
+    def shares_weights(self) -> bool:
+        """Whether it calls a layer more than once."""
+        return self.graph.shares_weights
+
+    @property
     def layers(self) -> tuple[Layer, ...]:
         """The convolutions, dense maps and embeddings, in order. One that is called several times counts once."""
         return self._passes.layers

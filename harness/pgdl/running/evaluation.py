@@ -118,7 +118,12 @@ class Evaluator:
             if request.entry.kind == "function":
                 return Reply("ok", self._function(network, data))
             data = conform(network, data)
-            reply = reply_for_value(self._function(network, data))
+            try:
+                reply = reply_for_value(self._function(network, data))
+            except Exception:
+                if request.strict and _has_used_model(network) and request.backend != "tensorflow":
+                    raise Unsupported(f"it works on net.model, in a way that {request.backend} does not take") from None
+                raise
         if request.strict:
             _require_untouched(network, data, conform(network, _open_data(request)))
         return reply

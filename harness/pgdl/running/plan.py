@@ -25,6 +25,7 @@ class ModelGroup:
     models: Mapping[str, Path]
     train: Source
     unlabelled: Callable[[], Source] | None = None  # called only for an entry that wants such inputs
+    backend: str | None = None  # for those of its models that can run on any; by default the user's choice
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Planner:
     def _job(self, entry: Entry, group: ModelGroup, model: PlannedModel, seed: int) -> Job:
         train = self._data(group.train)
         unlabelled = self._data(self._unlabelled(group)) if entry.unlabelled else None
-        backend = "tensorflow" if entry.kind == "kit" else model.backend or chosen_backend()
+        backend = "tensorflow" if entry.kind == "kit" else model.backend or group.backend or chosen_backend()
         provenance = {
             "seed": seed,
             "harness": self._harness,

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import keras
 from keras import tree
@@ -64,7 +65,7 @@ def inside_custom(layer: Any, args: Any, kwargs: dict[str, Any], is_input: Calla
     try:
         flat = [symbolic(item) for item in tree.flatten((args, kwargs))]
         positional, named = tree.pack_sequence_as((args, kwargs), flat)
-        with _unrecorded(layer), _watching_embeddings(layer) as fixed_lookups:
+        with _unrecorded(layer), _variables_yielding(), _watching_embeddings(layer) as fixed_lookups:
             outputs = layer.call(*positional, **named)
             inside = Inside(inputs, _calls_behind(tree.flatten(outputs)), outputs, fixed_lookups)
     except Exception:  # any of the many ways in which other code fails on a symbolic tensor
@@ -113,6 +114,21 @@ def _unrecorded(layer: Any) -> Iterator[None]:
     finally:
         for nodes, length in zip(records, lengths, strict=True):
             del nodes[length:]
+
+
+@contextlib.contextmanager
+def _variables_yielding() -> Iterator[None]:
+    """`variable * tensor` fails on a symbolic tensor, unless the variable leaves the product to the tensor."""
+
+    def yielding(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        return lambda variable, other: (
+            NotImplemented if isinstance(other, keras.KerasTensor) else method(variable, other)
+        )
+
+    with contextlib.ExitStack() as patches:
+        for name in ("__add__", "__sub__", "__mul__", "__truediv__"):
+            patches.enter_context(mock.patch.object(keras.Variable, name, yielding(getattr(keras.Variable, name))))
+        yield
 
 
 @contextlib.contextmanager

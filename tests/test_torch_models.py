@@ -1,0 +1,116 @@
+"""Live PyTorch modules, against their own outputs."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+from torch import nn
+from torch.nn import functional
+
+import pgdl
+from pgdl.importers.torch_models import lowering
+from pgdl_measures import pnml
+
+
+class Written(nn.Module):
+    def __init__(self, forward, *parts):
+        super().__init__()
+        self.parts, self._forward = nn.ModuleList(parts), forward
+
+    def forward(self, x):
+        return self._forward(x, *self.parts)
+
+
+def shortcut_with_zero_channels(x, convolution, head):
+    x = convolution(x) + functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 1, 1))
+    x = functional.avg_pool2d(x, x.size()[3])
+    return head(x.view(x.size(0), -1))
+
+
+def written_through_a_view(x, first, head):
+    x = first(x)
+    x[:, 0] = 0
+    x += 1
+    return head(x)
+
+
+def steered_by_values(x, head):
+    return head(x if x.isfinite().all() else x.nan_to_num())
+
+
+def reflected():
+    return nn.Conv2d(3, 6, (2, 3), (1, 2), 1, groups=3, padding_mode="reflect")
+
+
+# Each: how to make it, its input shape, and its number of layers (None where we cannot see into it).
+MODULES = {
+    "zero channels": (lambda: Written(shortcut_with_zero_channels, nn.Conv2d(3, 5, 3, 2, 1), nn.Linear(5, 3)), (3, 8, 8), 2),
+    "even kernel": (lambda: nn.Sequential(nn.Conv2d(3, 4, 2, padding="same"), nn.Flatten(), nn.BatchNorm1d(80), nn.Linear(80, 3)), (3, 4, 5), 2),
+    "reflected": (lambda: nn.Sequential(reflected(), nn.PReLU(6), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(6, 3)), (3, 5, 6), 2),
+    "signal": (lambda: nn.Sequential(nn.Conv1d(2, 4, 3, dilation=2), nn.GroupNorm(2, 4), nn.Flatten(), nn.Linear(20, 3)), (2, 9), 2),
+    "flat image": (lambda: nn.Sequential(nn.Flatten(), nn.utils.parametrizations.weight_norm(nn.Linear(75, 3))), (3, 5, 5), 1),
+    "squeezed": (lambda: Written(lambda x, conv: conv(x).mean((2, 3), True).squeeze().reshape(-1, 3), nn.Conv2d(1, 3, 3)), (1, 5, 5), 1),
+    "shared": (lambda: Written(lambda x, inner, head: head(inner(inner(x).relu_())), nn.Linear(4, 4), nn.Linear(4, 3)), (4,), 2),
+    "through a view": (lambda: Written(written_through_a_view, nn.Linear(4, 5), nn.Linear(5, 3)), (4,), 2),
+    "positions first": (lambda: Written(lambda x, block, head: head(block(x.transpose(0, 1))[0]), nn.TransformerEncoderLayer(8, 2, 4), nn.Linear(8, 3)), (5, 8), 5),
+    "windows": (lambda: timm.models.SwinTransformer(32, 4, 3, 3, "avg", 8, (2,), (2,), window_size=4), (3, 32, 32), 10),
+    "vit": (lambda: timm.models.VisionTransformer(16, 8, num_classes=3, embed_dim=8, depth=1, num_heads=2), (3, 16, 16), 6),
+    "recurrent": (lambda: Written(lambda x, gru: gru(x)[0][:, -1], nn.GRU(4, 3, batch_first=True)), (5, 4), None),
+    "steered by values": (lambda: Written(steered_by_values, nn.Linear(4, 3)), (4,), None),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_logits_and_input_gradients(name):
+    torch.manual_seed(0)
+    make, shape, count = MODULES[name]
+    module, x, y = make(), torch.randn(5, *shape, requires_grad=True), np.arange(5) % 3
+    net = pgdl.Network(module, input_shape=shape)
+    assert module.training
+    logits = module.eval()(x)
+    margins = logits[range(5), y] - logits.scatter(1, torch.tensor(y)[:, None], -np.inf).amax(1)
+    slopes = torch.autograd.grad(margins.sum(), x)[0].flatten(1).norm(dim=1)
+    ours = (x.movedim(1, -1) if net.inputs[0].channels_moved else x).detach().numpy()
+    np.testing.assert_allclose(net.logits(ours), logits.detach(), atol=1e-5)
+    np.testing.assert_allclose(net.logits(x.detach().numpy()[:1]), logits.detach()[:1], atol=1e-5)
+    np.testing.assert_allclose(net.margin_gradients(pgdl.Data(ours, y), net.sites[0])[1], slopes, rtol=1e-3)
+    if count is None:
+        with pytest.raises(pgdl.Unsupported, match="cannot see into"):
+            net.operator_norms()
+        return
+    assert len(net.layers) == count
+    for trained in (1, count):
+        features, tail = net.tail(trained)
+        np.testing.assert_allclose(tail.logits(features(ours)), logits.detach(), atol=1e-5)
+    assert np.isfinite(pnml.predict(net, pgdl.Data(ours, y), ours[:1], count, pnml.Tuning(1, 1e-4)).regret).all()
+
+
+@pytest.mark.parametrize("end", [nn.Softmax(1), nn.LogSoftmax(1), Written(lambda z: z.exp() / z.exp().sum(1, True))])
+def test_any_ending_gives_logits_in_the_network_and_in_its_model(end):
+    module, x = nn.Sequential(nn.Linear(4, 3), end).half(), torch.randn(5, 4)
+    net = pgdl.Network(module, input_shape=(4,))
+    expected = module[0].float()(x).softmax(1).detach()
+    np.testing.assert_allclose(torch.tensor(net.logits(x.numpy())).softmax(1), expected, atol=1e-6)
+    np.testing.assert_allclose(net.model(x).softmax(1).detach(), expected, atol=1e-6)
+
+
+def test_an_architecture_is_exported_once_and_never_mistaken_for_another(monkeypatch):
+    exports, export = [], lowering.Exported
+    monkeypatch.setattr(lowering, "Exported", lambda *arguments: exports.append(1) or export(*arguments))
+    x = torch.randn(5, 7)
+    for step in (torch.tanh, torch.tanh, torch.relu):
+        module = Written(lambda x, first, head, step=step: head(step(first(x))), nn.Linear(7, 6), nn.Linear(6, 2))
+        net, expected = pgdl.Network(module, input_shape=(7,)), module(x).detach()
+        nn.init.zeros_(module.parts[0].weight)
+        np.testing.assert_allclose(net.logits(x.numpy()), expected, atol=1e-6)
+        np.testing.assert_allclose(net.model(x).detach(), expected, atol=1e-6)
+    assert len(exports) == 2
+
+
+def test_what_cannot_be_read_says_why():
+    with pytest.raises(pgdl.InputError, match="Pass input_shape"):
+        pgdl.Network(nn.Linear(4, 2))
+    with pytest.raises(pgdl.InputError, match=r"does not run on inputs of shape \(5,\)"):
+        pgdl.Network(nn.Linear(4, 2), input_shape=(5,))
+    with pytest.raises(pgdl.Unsupported, match="cannot be read faithfully"):
+        pgdl.Network(nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2, track_running_stats=False)), input_shape=(4,))
