@@ -44,20 +44,60 @@ def reflected():
 
 # Each: how to make it, its input shape, and its number of layers (None where we cannot see into it).
 MODULES = {
-    "zero channels": (lambda: Written(shortcut_with_zero_channels, nn.Conv2d(3, 5, 3, 2, 1), nn.Linear(5, 3)), (3, 8, 8), 2),
-    "even kernel": (lambda: nn.Sequential(nn.Conv2d(3, 4, 2, padding="same"), nn.Flatten(), nn.BatchNorm1d(80), nn.Linear(80, 3)), (3, 4, 5), 2),
-    "reflected": (lambda: nn.Sequential(reflected(), nn.PReLU(6), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(6, 3)), (3, 5, 6), 2),
-    "signal": (lambda: nn.Sequential(nn.Conv1d(2, 4, 3, dilation=2), nn.GroupNorm(2, 4), nn.Flatten(), nn.Linear(20, 3)), (2, 9), 2),
-    "flat image": (lambda: nn.Sequential(nn.Flatten(), nn.utils.parametrizations.weight_norm(nn.Linear(75, 3))), (3, 5, 5), 1),
-    "squeezed": (lambda: Written(lambda x, conv: conv(x).mean((2, 3), True).squeeze().reshape(-1, 3), nn.Conv2d(1, 3, 3)), (1, 5, 5), 1),
-    "shared": (lambda: Written(lambda x, inner, head: head(inner(inner(x).relu_())), nn.Linear(4, 4), nn.Linear(4, 3)), (4,), 2),
+    "zero channels": (
+        lambda: Written(shortcut_with_zero_channels, nn.Conv2d(3, 5, 3, 2, 1), nn.Linear(5, 3)),
+        (3, 8, 8),
+        2,
+    ),
+    "even kernel": (
+        lambda: nn.Sequential(nn.Conv2d(3, 4, 2, padding="same"), nn.Flatten(), nn.BatchNorm1d(80), nn.Linear(80, 3)),
+        (3, 4, 5),
+        2,
+    ),
+    "reflected": (
+        lambda: nn.Sequential(reflected(), nn.PReLU(6), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(6, 3)),
+        (3, 5, 6),
+        2,
+    ),
+    "signal": (
+        lambda: nn.Sequential(nn.Conv1d(2, 4, 3, dilation=2), nn.GroupNorm(2, 4), nn.Flatten(), nn.Linear(20, 3)),
+        (2, 9),
+        2,
+    ),
+    "flat image": (
+        lambda: nn.Sequential(nn.Flatten(), nn.utils.parametrizations.weight_norm(nn.Linear(75, 3))),
+        (3, 5, 5),
+        1,
+    ),
+    "squeezed": (
+        lambda: Written(lambda x, conv: conv(x).mean((2, 3), True).squeeze().reshape(-1, 3), nn.Conv2d(1, 3, 3)),
+        (1, 5, 5),
+        1,
+    ),
+    "shared": (
+        lambda: Written(lambda x, inner, head: head(inner(inner(x).relu_())), nn.Linear(4, 4), nn.Linear(4, 3)),
+        (4,),
+        2,
+    ),
     "through a view": (lambda: Written(written_through_a_view, nn.Linear(4, 5), nn.Linear(5, 3)), (4,), 2),
-    "positions first": (lambda: Written(lambda x, block, head: head(block(x.transpose(0, 1))[0]), nn.TransformerEncoderLayer(8, 2, 4), nn.Linear(8, 3)), (5, 8), 5),
+    "positions first": (
+        lambda: Written(
+            lambda x, block, head: head(block(x.transpose(0, 1))[0]),
+            nn.TransformerEncoderLayer(8, 2, 4),
+            nn.Linear(8, 3),
+        ),
+        (5, 8),
+        5,
+    ),
     "windows": (lambda: timm.models.SwinTransformer(32, 4, 3, 3, "avg", 8, (2,), (2,), window_size=4), (3, 32, 32), 10),
-    "vit": (lambda: timm.models.VisionTransformer(16, 8, num_classes=3, embed_dim=8, depth=1, num_heads=2), (3, 16, 16), 6),
+    "vit": (
+        lambda: timm.models.VisionTransformer(16, 8, num_classes=3, embed_dim=8, depth=1, num_heads=2),
+        (3, 16, 16),
+        6,
+    ),
     "recurrent": (lambda: Written(lambda x, gru: gru(x)[0][:, -1], nn.GRU(4, 3, batch_first=True)), (5, 4), None),
     "steered by values": (lambda: Written(steered_by_values, nn.Linear(4, 3)), (4,), None),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -4,6 +4,7 @@
 not depend on how a model is written. `parameters=own` takes all that the model was trained by, as PyHessian does.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from pgdl_measures.sampling import affordable, draw
 Parameters = Literal["layers", "own"]
 POOL, CHOSEN = 2000, 192
 _MOST_STEPS = 40
+_SHARES = 8  # of the sample, each with a probe of its own, so that their errors cancel
 _STEP = 2.0**-4
 
 
@@ -68,9 +70,10 @@ def hessian_trace(
     sample, net = _weighted_sample(net, data, samples), _by(net, parameters)
     noise = sample.data.noise((probes, net.classes), "logits")
     trace = float(net.map(_gauss_newton_traces, sample.data.inputs, noise, passes=3) @ sample.weights)
-    first_two = _WeightedSample(sample.data.take(slice(2)), sample.weights[:2])
-    if _logits_curvature(net, first_two, 0):  # else the network is piecewise linear
-        trace += float(np.mean([_logits_curvature(net, sample, probe) for probe in range(probes)]))
+    if _logits_curvature(net, sample.take(slice(2)), "trial"):  # else the network is piecewise linear
+        shares = min(_SHARES, max(1, len(sample.data) // 4))
+        for probe, share in itertools.product(range(probes), range(shares)):
+            trace += _logits_curvature(net, sample.take(slice(share, None, shares)), f"{probe} {share}") / probes
     return trace
 
 
@@ -140,6 +143,9 @@ class _WeightedSample:
     data: pgdl.Data
     weights: Array  # a weighted sum over `data` estimates a mean over the training set
 
+    def take(self, part: slice) -> "_WeightedSample":
+        return _WeightedSample(self.data.take(part), self.weights[part])
+
 
 def _weighted_sample(net: pgdl.Network, data: pgdl.Data, samples: Samples | None) -> _WeightedSample:
     """An example's curvature is about in proportion to 1 - p_y, which is next to nothing for most of them."""
@@ -156,15 +162,15 @@ def _weighted_sample(net: pgdl.Network, data: pgdl.Data, samples: Samples | None
     return _WeightedSample(pool.take(order[chosen]), 1 / (chances[chosen] * len(pool)))
 
 
-def _logits_curvature(net: pgdl.Network, sample: _WeightedSample, probe: int) -> float:
-    """One estimate of the trace of the mean of sum_k (p_k - y_k) Hess f_k, from a vector v of random signs."""
-    data, rng = sample.data, sample.data.rng(f"hutchinson {probe}")
-    v = [np.sign(rng.standard_normal(parameter.shape, np.float32)) for parameter in net.parameters]
+def _logits_curvature(net: pgdl.Network, sample: _WeightedSample, draw: str) -> float:
+    """One estimate of the trace of the weighted sum of sum_k (p_k - y_k) Hess f_k, from a vector v of random signs."""
+    data, rng = sample.data, sample.data.rng(f"hutchinson {draw}")
+    v = [np.sign(rng.random(parameter.shape, np.float32) - 0.5) for parameter in net.parameters]
     batched = data.inputs, data.y, sample.weights
     if net.shares_weights:
         return float(net.total(_along_parameters, *batched, shared=[v], passes=6))
     sites = tuple(site for site in net.sites if site.weighted and not site.discrete)
-    flips = data.noise((len(sites), max(map(_channels, sites))), f"flips {probe}")
+    flips = data.noise((len(sites), max(map(_channels, sites))), f"flips {draw}")
     return float(net.total(_along_outputs, *batched, flips, shared=[v], passes=6, sites=sites))
 
 

@@ -91,8 +91,8 @@ def _cost_of_noise(
     members, counted = rng.permutation(len(data))[places % len(data)], places < len(data)
     noise = rng.standard_normal(sum(w.size for w in _weights(net)) + _WINDOWS, np.float32)
     accuracy = float(np.mean(net.margins(data) > 0))
-    x = pgdl.Rows.computed(shares, (members.shape[1], *data.shape), lambda rows: data.inputs[members[rows]])
-    x = x[:] if x.nbytes < 2**27 else x  # every sigma reads it again
+    by_share = pgdl.Rows.computed(shares, (members.shape[1], *data.shape), lambda rows: data.inputs[members[rows]])
+    x = by_share[:] if by_share.nbytes < 2**27 else by_share  # every sigma reads it again
 
     def cost(sigma: float) -> float:
         logits = net.map(_noisy_logits, x, starts, shared=(noise, sigma), relative=relative)

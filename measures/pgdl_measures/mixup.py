@@ -87,7 +87,7 @@ def label_variation(
     for graph in range(graphs or affordable(net, 25, least=1)):
         sample, rng = data.sample(samples, balanced=True, draw=graph), data.rng(f"graph {graph}")
         partner, weight = rng.permutation(len(sample)), rng.beta(2, 2, (len(sample), 1)).astype(np.float32)
-        one_hot = np.float32(sample.y[:, None] == np.arange(net.classes))
+        one_hot = (sample.y[:, None] == np.arange(net.classes)).astype(np.float32)
         y = weight * one_hot + (1 - weight) * one_hot[partner]
         features = net.activations(_mixed(sample.inputs, partner, weight), net.layers[-1].input).reshape(len(y), -1)
         if not (net.layers[-1].kernel.any() and np.ptp(features, axis=0).any()):
@@ -117,7 +117,7 @@ def _mixed(inputs: pgdl.Rows, partner: Array, weight: Array) -> pgdl.Rows:
         mixed, others = inputs[rows], inputs[partner[rows]]
         mixed *= weight[rows]
         others *= 1 - weight[rows]
-        return np.add(mixed, others, out=mixed)  # type: ignore[no-any-return]
+        return np.add(mixed, others, out=mixed)
 
     recipe = hashlib.sha256(partner.tobytes() + weight.tobytes()).hexdigest()
     return pgdl.Rows.computed(len(inputs), inputs.shape[1:], mix, identity=f"{inputs.identity} mixed by {recipe}")

@@ -175,7 +175,7 @@ def _shaken(graph: Graph, weights: Weights) -> Iterator[Weights]:
     rng = np.random.default_rng(0)
     for gain in _KERNEL_GAINS:
         others = [
-            array * rng.choice(np.float32([-gain, gain]), array.shape)
+            array * rng.choice(np.array([-gain, gain], np.float32), array.shape)
             if position in hidden and array.ndim > 1
             else array
             for position, array in zip(graph.other_weights, weights.others, strict=True)

@@ -94,7 +94,7 @@ def _with_tokens(graph: Graph, executor: Executor, probes: Sequence[Array], numb
         return executor.eagerly(_float_tensors, joined([*probes[:number], batch, *probes[number + 1 :]]))  # type: ignore[no-any-return]
 
     ids = probes[number]
-    plain, nudged, other = tensors_with(ids), tensors_with(ids + 0.25), tensors_with(np.float32(ids == 0))
+    plain, nudged, other = tensors_with(ids), tensors_with(ids + 0.25), tensors_with((ids == 0).astype(np.float32))
     nudge_shows = [not np.array_equal(*pair, equal_nan=True) for pair in zip(plain, nudged, strict=True)]
     for index, node in enumerate(graph.nodes):
         reached = any(nudge_shows[source] for source in node.inputs)

@@ -34,7 +34,7 @@ class Program:
     fixed: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         return self.function, tuple((name, type(value), value) for name, value in sorted(self.fixed.items()))
 
 

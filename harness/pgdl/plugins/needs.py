@@ -11,7 +11,7 @@ Need = Literal["layers", "initial-weights", "continuous-inputs", "images"]
 
 
 def parse_needs(needs: Need | Iterable[Need]) -> tuple[Need, ...]:
-    listed: tuple[Need, ...] = (needs,) if isinstance(needs, str) else tuple(needs)  # type: ignore[assignment]
+    listed: tuple[Need, ...] = (needs,) if isinstance(needs, str) else tuple(needs)
     for need in listed:
         if need not in get_args(Need):
             raise InputError(f"a measure cannot need {need!r}; {suggestion(str(need), get_args(Need))}")

@@ -26,7 +26,7 @@ def _learner_options(command: Callable[..., None]) -> Callable[..., None]:
             raise click.ClickException(str(error)) from None
 
     layers = "How many trailing layers to train; 0 is ERM. Repeat it for the twice universal learner."
-    options = [click.option("--layers", type=click.IntRange(0), multiple=True, metavar="N", help=layers)]
+    options: list[Any] = [click.option("--layers", type=click.IntRange(0), multiple=True, metavar="N", help=layers)]
     options += [
         click.option(f"--{f.name.replace('_', '-')}", default=f.default, show_default=True) for f in fields(Tuning)
     ]

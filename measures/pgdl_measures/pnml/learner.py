@@ -168,7 +168,7 @@ def _diverged(tuning: Tuning, sign: str) -> Diverged:
 def _copies_at_once(tail: pgdl.Network, pairs: int, batch_size: int, *, dense: bool) -> int:
     numbers = sum(2 * layer.kernel.size + batch_size * layer.output.size for layer in tail.layers)
     most = np.clip(_CHUNK_BYTES // (4 * numbers), 1, 1024 if dense else _MAX_UNROLLED)
-    return math.ceil(pairs / math.ceil(pairs / most))
+    return math.ceil(pairs / math.ceil(pairs / int(most)))
 
 
 class _Pairs(NamedTuple):

@@ -72,8 +72,7 @@ def _torch_epochs(net: pgdl.Network, model: Any, data: pgdl.Data, seed: int) -> 
         for batch in torch.randperm(len(x)).tensor_split(max(1, len(x) // _BATCH_SIZE)):
             logits = model(x[batch]).reshape(len(batch), -1)
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(
-                torch.nn.functional.pad(logits, (int(logits.shape[1] == 1), 0)), y[batch]
-            ).backward()
+            one_for_each_class = torch.nn.functional.pad(logits, (int(logits.shape[1] == 1), 0))
+            torch.autograd.backward(torch.nn.functional.cross_entropy(one_for_each_class, y[batch]))
             optimizer.step()
         yield pgdl.Network(model, input_shape=tuple(x.shape[1:]))

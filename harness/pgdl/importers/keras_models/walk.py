@@ -216,7 +216,7 @@ class Walk:
 
     def _mask_node(self, call: _Call, output: int, mask_inside: Tensor | None) -> int:
         mask = dialects.get_keras_mask(call.outputs[output])
-        if mask_inside is not None and np.array_equal(*map(dialects.to_array, (mask_inside, mask))):
+        if mask_inside is not None and np.array_equal(dialects.to_array(mask_inside), dialects.to_array(mask)):
             return self.node_of(mask_inside)
         if dialects.builtin_name(call.operation) == "Embedding":
             source = self.node_of(call.arguments[0])
@@ -258,7 +258,7 @@ def _is_idle(name: str, given: Tensor, output: Tensor) -> bool:
     if name in ("Cast", "ConvertToTensor"):
         return _dtype(given) == _dtype(output)
     return _shape(given) == _shape(output) and np.allclose(
-        *map(dialects.to_array, (given, output)), rtol=1e-6, atol=0, equal_nan=True
+        dialects.to_array(given), dialects.to_array(output), rtol=1e-6, atol=0, equal_nan=True
     )
 
 

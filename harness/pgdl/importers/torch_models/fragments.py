@@ -90,9 +90,9 @@ def without_side_effects(function: Callable[..., Any]) -> Callable[..., Any]:
     """The twin of an operation that leaves its input alone, and takes it in any order in memory."""
     name = name_of(function)
     if name in ("view", "_unsafe_view") and function is not torch.ops.aten.view.dtype:
-        return torch.ops.aten.reshape.default  # type: ignore[no-any-return]
+        return torch.ops.aten.reshape.default
     if name == "view_as":
-        return torch.ops.aten.reshape_as.default  # type: ignore[no-any-return]
+        return torch.ops.aten.reshape_as.default
     if not writes_in_place(function):
         return function
     return (

@@ -100,9 +100,9 @@ def _checked(module: torch.nn.Module, inputs: tuple[TorchInput, ...], state: Sta
         for p, given in zip(probes, ours, strict=True)
     ]
     whole_numbers = not all(probe.is_floating_point() for probe in probes) or _vocabulary(module) is not None
-    evidence = finishing.Evidence([np.float32(batch) for batch in batches], output, whole_numbers=whole_numbers)  # type: ignore[misc]
+    evidence = finishing.Evidence([batch.astype(np.float32) for batch in batches], output, whole_numbers=whole_numbers)
     # The export of a module that looks alike is tried first; the check shows whether it really is.
-    attempts = (
+    attempts: tuple[Callable[[], _Architecture], ...] = (
         lambda: _translated_once(module, ours, probes),
         lambda: _translated(module, ours, probes),
         lambda: _closed(module, ours, probes, output),
@@ -261,7 +261,7 @@ def _vocabulary(module: torch.nn.Module) -> int | None:
 
 def _dtype(given: TorchInput) -> torch.dtype:
     dtype = given.dtype if isinstance(given.dtype, torch.dtype) else getattr(torch, np.dtype(given.dtype).name)
-    return torch.float32 if dtype.is_floating_point else dtype  # type: ignore[no-any-return]
+    return torch.float32 if dtype.is_floating_point else dtype
 
 
 def _arrays_of(architecture: _Architecture, keys: list[str], weights: Any) -> list[Array]:

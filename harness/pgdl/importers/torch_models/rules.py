@@ -79,11 +79,9 @@ def _matmul(work: Translation, node: fx.Node) -> Held | None:
     """With the bias that is added next, if one is."""
     source, weight = node.args[:2]
     (user,) = node.users if len(node.users) == 1 else (node,)
-    bias = next((other for other in user.args if other is not node), None) if _is_plain_sum(user) else None
-    if not (
-        work.program.is_weight(bias)
-        and math.prod(shape_for_one(bias)) == shape_for_one(node)[-1] == shape_for_one(bias)[-1]
-    ):  # type: ignore[arg-type]
+    bias: Any = next((other for other in user.args if other is not node), None) if _is_plain_sum(user) else None
+    bias_shape = shape_for_one(bias) if work.program.is_weight(bias) else ()
+    if bias_shape[-1:] != shape_for_one(node)[-1:] or math.prod(bias_shape[:-1]) != 1:
         return _dense(work, node, source, weight, None)
     if held := _dense(work, node, source, weight, bias):
         work.held[user] = held
@@ -194,7 +192,7 @@ def _softmax(work: Translation, node: fx.Node) -> Held | None:
 
 
 def _is_plain_sum(node: fx.Node) -> bool:
-    return name_of(node.target) == "add" and len(node.args) == 2 and node.kwargs.get("alpha", 1) == 1
+    return name_of(node.target) == "add" and len(node.args) == 2 and bool(node.kwargs.get("alpha", 1) == 1)
 
 
 def _add(work: Translation, node: fx.Node) -> Held | None:
