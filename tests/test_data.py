@@ -20,7 +20,9 @@ PIXELS = RNG.integers(0, 256, (20, 8, 10, 3), np.uint8)
 
 def model(classes=3, *, tokens=False, **shapes):
     """As much of a network as fitting looks at."""
-    inputs = [SimpleNamespace(name=name, shape=shape, tokens=tokens) for name, shape in shapes.items()]
+    inputs = [
+        SimpleNamespace(name=name, shape=shape, tokens=tokens, channels_moved=False) for name, shape in shapes.items()
+    ]
     whole = inputs[0].shape if len(inputs) == 1 else (sum(np.prod(shape) for shape in shapes.values()),)
     return SimpleNamespace(inputs=inputs, input_shape=whole, classes=classes, takes_tokens=tokens, origin=Origin())
 

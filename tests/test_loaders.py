@@ -9,6 +9,7 @@ import pytest
 import pgdl
 from helpers import run, run_json, write
 from pgdl.importers.files import ModelFiles, find_models
+from pgdl.network.fitting import conform
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -185,3 +186,11 @@ def test_pytorch_data_is_channels_last_and_in_order():
         ["input_ids", "attention_mask"],
         [3, 2, 1, 0],
     )
+
+
+@pytest.mark.parametrize("stored", [(2, 12), (24,)])
+def test_signals_stored_as_pytorch_takes_them(stored):
+    model = torch.nn.Sequential(torch.nn.Conv1d(2, 3, 12), torch.nn.Flatten())
+    x, net = torch.randn(5, 2, 12), pgdl.Network(model, input_shape=(2, 12))
+    data = conform(net, pgdl.load_data((x.reshape(5, *stored), Y[:5])))
+    np.testing.assert_allclose(net.logits(data.inputs), model(x).detach(), atol=1e-5)

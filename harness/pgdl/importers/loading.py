@@ -68,7 +68,7 @@ def _open(path: str | Path, loader: Loader | None, input_shape: Shapes | None, d
 
 def _network(model: Any, path: Path, declared: Declared, input_shape: Shapes | None, data: Data | None) -> Network:
     if data is not None or not input_shape:
-        input_shape = declared.input_shapes(data) or input_shape
+        input_shape = [ShapeOfData(shape) for shape in declared.input_shapes(data)] or input_shape
     if isinstance(model, Network):
         model = Lowered(model.graph, model.weights, model.origin)
     lowered = import_model(model, input_shape)

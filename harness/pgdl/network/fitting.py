@@ -86,6 +86,15 @@ def _fit(net: Network, data: Data, rows: Rows) -> _Fitted:
     same_size = math.prod(wanted) == math.prod(given)
     if same_size and len(sides) == 1 and data.encoding.channels_first:  # it was flattened as it was stored
         return _Fitted(_move_channels(rows, first=True).reshape(wanted), (given[-1], *given[:-1]))
+    own_layout = (wanted[-1], *wanted[:-1])
+    if (
+        net.inputs[0].channels_moved
+        and wanted[-1] > 1
+        and given != wanted
+        and given in (own_layout, (math.prod(wanted),))
+    ):
+        moved = rows.reshape(own_layout).map(lambda batch: np.moveaxis(batch, 1, -1), wanted, name="channels last")
+        return _Fitted(moved, wanted)  # it was stored as PyTorch takes it
     if sides == given_sides or (same_size and 1 in (len(sides), len(given_sides))):
         return _Fitted(rows.reshape(wanted), data.stored_shape or given)
     if len(given) == 3 and wanted == (given[2], *given[:2]):
