@@ -4,6 +4,7 @@ import difflib
 import errno
 from collections.abc import Iterable
 
+BEFORE_EXAMPLE = ", where load.py has, for example:\n"  # in a message, between its advice and the code of a loader
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 

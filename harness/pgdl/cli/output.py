@@ -35,6 +35,8 @@ def print_table(table: Table, style: str = "table") -> None:
     from pgdl.report.terminal import to_terminal
 
     click.echo({"table": to_terminal, "markdown": to_markdown, "latex": to_latex}[style](table), nl=False)
+    for code in table.examples:
+        click.echo(printable(f"A load.py has, for example:\n{code}"), err=True)
 
 
 def report_failures(failures: Iterable[dict[str, Any]]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 
+from pgdl.errors import BEFORE_EXAMPLE
 from pgdl.formats.documents import a_few, children
 from pgdl.importers.keras_files.forms import architecture_in, forms_in, holds_weights_only
 
@@ -13,20 +14,20 @@ _GIVE = (
     "Give a .keras, .h5 or .onnx file, or the folder of a SavedModel, a competition model or a timm or Hugging Face "
     "model; or open it with --loader."
 )
-_LOADER = "pass --loader load.py:load, where load.py has, for example:"
-_TORCH_LOADER = f"""{_LOADER}
+_LOADER = f"pass --loader load.py:load{BEFORE_EXAMPLE}"
+_TORCH_LOADER = f"""{_LOADER}\
     def load(path):
         model = MyNetwork(); model.load_state_dict(torch.load(path, weights_only=True))
         return model"""
-_SAFETENSORS_LOADER = f"""{_LOADER}
+_SAFETENSORS_LOADER = f"""{_LOADER}\
     def load(path):
         model = MyNetwork(); safetensors.torch.load_model(model, path)
         return model"""
-_WEIGHTS_LOADER = f"""{_LOADER}
+_WEIGHTS_LOADER = f"""{_LOADER}\
     def load(path):
         model = build_model(); model.load_weights(path)
         return model"""
-CUSTOM_OBJECTS_LOADER = f"""If you trust it, {_LOADER}
+CUSTOM_OBJECTS_LOADER = f"""If you trust it, {_LOADER}\
     import keras; from my_layers import MyLayer
     def load(path):
         return keras.saving.load_model(path, {{"MyLayer": MyLayer}}, safe_mode=False)"""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pgdl.errors import BEFORE_EXAMPLE
 from pgdl.progress import printable
 
 Row = Mapping[str, Any]
@@ -32,7 +33,9 @@ class Table:
 
     def __init__(self, rows: Sequence[Row], columns: Iterable[Column], notes: Iterable[str | None] = ()) -> None:
         self.notes: list[str] = []
+        self.examples: list[str] = []  # of code, which no cell could hold
         made = [(column, [column.cell(row) for row in rows]) for column in columns]
+        made = [(column, list(map(self._without_example, cells)) if column.prose else cells) for column, cells in made]
         made = [(column, self._said_once(column, cells) if column.prose else cells) for column, cells in made]
         filled = [(column, cells) for column, cells in made if any(cell.text for cell in cells)] or made
         self.columns = [column for column, _ in filled]
@@ -40,6 +43,12 @@ class Table:
         self.notes += [note for note in notes if note]
         if any(row.get("outside_rule") for row in rows):
             self.notes.append(OUTSIDE_RULE)
+
+    def _without_example(self, cell: Cell) -> Cell:
+        sentence, found, code = cell.text.partition(BEFORE_EXAMPLE)
+        if found and code not in self.examples:
+            self.examples.append(code)
+        return Cell(f"{sentence}.") if found else cell
 
     def _said_once(self, column: Column, cells: list[Cell]) -> list[Cell]:
         counts = Counter(cell.text for cell in cells)

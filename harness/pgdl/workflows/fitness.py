@@ -103,7 +103,7 @@ def _as_the_model_sees_it(network: Network, data: Data, fed: Data) -> Descriptio
     if data.kind == "text":
         description = replace(description, shape=network.inputs[0].shape, scaling="from the model's own tokenizer")
     if declared.preprocessing_for(data):
-        description = replace(description, scaling=AS_DECLARED)
+        description = replace(description, shape=network.input_shape, scaling=AS_DECLARED)
     if outputs := declared.outputs_for(data):
         pairs = (f"{output} = {name}" for output, name in sorted(zip(outputs, data.encoding.class_names, strict=True)))
         description = replace(description, numbering=f"by the model's own names, {a_few(pairs)}")

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from pgdl.errors import InputError
+from pgdl.errors import BEFORE_EXAMPLE, InputError
 from pgdl.formats.documents import children, read_json
 from pgdl.importers.torch_extra import file_within
 
@@ -72,7 +72,7 @@ def weight_files(folder: Path) -> list[Path]:
     if pickles := [file for file in children(folder) if file.suffix in (".bin", ".pth") and "model" in file.name]:
         raise InputError(
             f"{folder}: its weights, {pickles[0].name}, are a pickle, which could run code as it is read. Use the "
-            "model's safetensors. Or, if you trust it, pass --loader load.py:load, where load.py has, for text:\n"
+            f"model's safetensors. Or, if you trust it, pass --loader load.py:load{BEFORE_EXAMPLE}"
             "    from transformers import AutoModelForSequenceClassification\n"
             "    def load(path):\n"
             "        return AutoModelForSequenceClassification.from_pretrained(path)"
