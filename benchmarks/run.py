@@ -10,9 +10,12 @@ from pgdl import toolkit
 from pgdl.running.machine import cores
 from time_commands import commands, scale
 from time_measures import authors, measures
+from time_peers import peers
 from time_pnml import pnml
+from time_pretrained import pretrained
 
-PARTS = {part.__name__: part for part in (commands, authors, measures, pnml, scale)}
+PARTS = {part.__name__: part for part in (commands, authors, measures, pnml, scale, pretrained, peers)}
+USUAL = ("commands", "authors", "measures", "pnml", "scale")  # the others need files from elsewhere
 
 
 @click.command()
@@ -28,14 +31,20 @@ PARTS = {part.__name__: part for part in (commands, authors, measures, pnml, sca
     metavar="PYTHON INGESTION_PROGRAM",
     help="Run those with this Python and the starting kit's loader.",
 )
+@click.option("--cifar", metavar="DATA", help="For `pretrained` and `peers`: CIFAR-10.")
+@click.option("--texts", metavar="CSV", help="For `pretrained`: a table with no header, whose last column is English.")
+@click.option("--peers", "peer_folder", type=click.Path(path_type=Path), help="For `peers`: see time_peers.py.")
+@click.option("--resnet", metavar="FILE", help="For `peers`: ResNet-20's weights, as safetensors.")
+@click.option("--only", help="For `pretrained` and `peers`: just the cases with this in their names.")
 @click.option("--work", type=click.Path(path_type=Path), help="Keep the generated tasks here for the next run.")
 def main(parts, work, **options):
-    """Print the timings of these parts, or of all, as Markdown tables."""
-    toolkit.start_keras()
+    """Print the timings of these parts, or of all that need no other files, as Markdown tables."""
+    if set(parts or USUAL) & set(USUAL):
+        toolkit.start_keras()
     print(f"{cores()} cores")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
-        for part in parts or PARTS:
+        for part in parts or USUAL:
             PARTS[part](work=work or Path(scratch), **options)
 
 

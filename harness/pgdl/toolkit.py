@@ -21,7 +21,7 @@ from pgdl.errors import InputError
 from pgdl.importers.loaders import Loader
 from pgdl.network.fitting import conform, conform_inputs
 from pgdl.network.network import Network
-from pgdl.progress import note, progress
+from pgdl.progress import note, printable, progress
 from pgdl.report import tables
 from pgdl.workflows.fitness import assess, scaled
 
@@ -38,6 +38,7 @@ __all__ = [
     "loader_option",
     "note",
     "open_trained",
+    "printable",
     "progress",
     "read_inputs",
     "reserve_files",
@@ -113,9 +114,9 @@ def open_trained(
     return Trained(network, conform(network, scaled(data, fitness.scaling)), source, fitness.scaling)
 
 
-def show_frame(key: str, frame: "pd.DataFrame", style: str, notes: Sequence[str] = ()) -> None:
+def show_frame(key: str, frame: "pd.DataFrame", style: str, notes: Sequence[str] = (), *, digits: int = 4) -> None:
     """As a table, as CSV, or as JSON with the rows under `key`."""
-    show(key, frame, style, lambda rows, _: tables.plain(rows, notes))
+    show(key, frame, style, lambda rows, _: tables.plain(rows, notes, digits))
 
 
 def reserve_files(folder: str | Path, key: str, *, figure: bool = False) -> None:

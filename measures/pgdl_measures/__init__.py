@@ -16,6 +16,7 @@ from pgdl_measures import (
     spectra,
     transport,
 )
+from pgdl_measures.inspection.command import layers
 from pgdl_measures.pnml import commands, measures
 
 _MODULES = (
@@ -41,4 +42,4 @@ def pgdl_measures() -> list[pgdl.Measure]:
 
 @pgdl.hookimpl
 def pgdl_commands() -> list[click.Command]:
-    return [commands.pnml]
+    return [layers, commands.pnml]

@@ -68,9 +68,10 @@ def geometric_mean_noise_stability_output(
     return float(np.nanmean(np.log(_output_betas(net, draw(net, data, samples, 2500), nu))))
 
 
-def layer_betas(net: pgdl.Network, data: pgdl.Data) -> dict[int, Array]:
-    """E beta for each example, by the number of each layer that takes noise; NaN for a term that is left out."""
-    return dict(zip(_noisy(net), _expected_betas(net, data).T, strict=True))
+def log_betas_by_layer(net: pgdl.Network, data: pgdl.Data) -> dict[int, float]:
+    """The mean over examples of ln beta, by the number of each layer that takes noise."""
+    means = np.nanmean(np.log(_expected_betas(net, data)), axis=0) + _mean_log_gains(net, data)
+    return dict(zip(_noisy(net), means.tolist(), strict=True))
 
 
 def _noisy(net: pgdl.Network) -> dict[int, pgdl.Layer]:

@@ -38,14 +38,22 @@ def tail_exponent(ascending: Array) -> float:
     return float(best[1])
 
 
+def layer_alpha(layer: pgdl.Layer) -> float | None:
+    """None for a layer that has no tail to fit."""
+    spectrum = _spectrum(layer)
+    return tail_exponent(spectrum) if len(spectrum) >= MIN_EIGENVALUES else None
+
+
 def _spectra(net: pgdl.Network) -> list[Array]:
-    """A convolution is one matrix for each tap, and its spectrum is halved, as in WeightWatcher."""
-    spectra = []
-    for layer in net.layers:
-        spectrum = layer.spectrum(by_tap=True) * (0.5 if layer.kernel.ndim > 2 else 1)
-        if not spectrum[-1]:
-            raise pgdl.Undefined(f"the network is dead: the kernel of {layer.name} is zero")
-        spectra.append(spectrum[spectrum > NEGLIGIBLE])
-    if not (spectra := [spectrum for spectrum in spectra if len(spectrum) >= MIN_EIGENVALUES]):
+    spectra = [spectrum for spectrum in map(_spectrum, net.layers) if len(spectrum) >= MIN_EIGENVALUES]
+    if not spectra:
         raise pgdl.Undefined(f"no layer has {MIN_EIGENVALUES} singular values to fit a tail to")
     return spectra
+
+
+def _spectrum(layer: pgdl.Layer) -> Array:
+    """A convolution is one matrix for each tap, and its spectrum is halved, as in WeightWatcher."""
+    spectrum = layer.spectrum(by_tap=True) * (0.5 if layer.kernel.ndim > 2 else 1)
+    if not spectrum[-1]:
+        raise pgdl.Undefined(f"the network is dead: the kernel of {layer.name} is zero")
+    return np.asarray(spectrum[spectrum > NEGLIGIBLE])

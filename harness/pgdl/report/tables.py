@@ -157,12 +157,12 @@ def tasks(rows: Sequence[Row], _: Row) -> Table:
     return Table(rows, columns, [f"{row['task']} is in {row['path']}" for row in rows])
 
 
-def plain(rows: Sequence[Row], notes: Sequence[str]) -> Table:
+def plain(rows: Sequence[Row], notes: Sequence[str], digits: int = 4) -> Table:
     """Every column that holds single values."""
     columns = [
         text_column(key)
         if isinstance(value, str)
-        else number_column(key, key, "d" if isinstance(value, int) else ".4f")
+        else number_column(key, key, "d" if isinstance(value, int) else f".{digits}f")
         for key, value in rows[0].items()
         if not isinstance(value, list | dict)
     ]
