@@ -83,7 +83,7 @@ def test_a_task_is_ranked_by_default_and_judged_against_its_reference(task):
 def test_models_of_one_name_are_both_ranked(task, tmp_path):
     twin = shutil.copytree(task / "model_1", tmp_path / "elsewhere/model_0")
     result = run("rank", task / "model_0", twin, "--train", task, "-m", "path-norm", "--debug")
-    assert (result.exit_code, str(twin) in result.stdout) == (0, True)
+    assert (result.exit_code, "elsewhere/model_0" in result.stdout) == (0, True)
 
 
 def test_neighbours_that_swap_with_the_seed_are_tied():

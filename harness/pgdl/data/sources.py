@@ -74,7 +74,7 @@ def find_source(
 
 
 def _source_of(data: DataLike) -> "Source | None":
-    """Of `Data` that is still as it was read from its files, which then need no copy, and whose images can be resized."""
+    """Of `Data` that is still as it was read. Its files then need no copy, and its images can be resized."""
     if not isinstance(data, Data) or not isinstance(source := data.inputs.source, Source):
         return None
     fresh = source.open()
