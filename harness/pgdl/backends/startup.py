@@ -59,6 +59,8 @@ def start_keras(backend: str = "", *, hurry: bool = True) -> None:
         import keras
 
         keras.ops.zeros(())  # the first tensor looks for devices, and reports those that it does not find
+        if hurry and backend == "torch":
+            keras.utils.set_random_seed(0)  # its first call imports TensorFlow, unless that is hidden as it is here
     if hurry:
         write_settings({})
 

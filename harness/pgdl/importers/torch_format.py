@@ -33,7 +33,8 @@ def _readings(module: Any, shapes: tuple[Shape, ...]) -> Iterator[list["TorchInp
     """The ways in which data of these shapes may be meant for the module, the likeliest first."""
     from pgdl.importers.torch_models.lowering import TorchInput
 
-    names = [*inspect.signature(module.forward).parameters, *(f"input {n}" for n in range(len(shapes)))][: len(shapes)]
+    named = inspect.signature(module.forward).parameters if inspect.ismethod(module.forward) else ()
+    names = [*named, *(f"input {n}" for n in range(len(shapes)))][: len(shapes)]
     if len(set(names)) < len(names) or "args" in names:
         names = [f"input {number + 1}" for number in range(len(shapes))]
     looks_up = any("Embedding" in type(part).__name__ and hasattr(part, "num_embeddings") for part in module.modules())

@@ -273,9 +273,15 @@ def _arrays_of(architecture: _Architecture, keys: list[str], weights: Any) -> li
 
 
 def _copy_with(module: torch.nn.Module, state: State) -> torch.nn.Module:
-    twin = copy.deepcopy(module).eval()
+    twin = copy.deepcopy(module)
+    _to_inference(twin)
     twin.load_state_dict(state, strict=False)
     return twin
+
+
+def _to_inference(module: torch.nn.Module) -> None:
+    with contextlib.suppress(NotImplementedError):  # what torch.export made keeps the mode that it was exported in
+        module.eval()
 
 
 def _tensors_of(module: torch.nn.Module) -> Iterator[Tensor]:
@@ -285,7 +291,7 @@ def _tensors_of(module: torch.nn.Module) -> Iterator[Tensor]:
 @contextlib.contextmanager
 def _in_inference(module: torch.nn.Module) -> Iterator[None]:
     modes = [(part, part.training) for part in module.modules()]
-    module.eval()
+    _to_inference(module)
     try:
         yield
     finally:
