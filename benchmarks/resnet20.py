@@ -1,4 +1,4 @@
-"""The CIFAR ResNet-20 of He et al. (2016), for pixels in [0, 1]. It serves as `--loader benchmarks/resnet20.py:load`."""
+"""The CIFAR ResNet-20 of He et al. (2016), for pixels in [0, 1]. `load` serves as a --loader."""
 
 import safetensors.torch
 import torch

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 import pgdl
+from pgdl.backends import on_torch
 from pgdl.importers.torch_models import lowering
 from pgdl_measures import pnml
 
@@ -154,3 +155,13 @@ def test_what_cannot_be_read_says_why():
         pgdl.Network(nn.Linear(4, 2), input_shape=(5,))
     with pytest.raises(pgdl.Unsupported, match="cannot be read faithfully"):
         pgdl.Network(nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2, track_running_stats=False)), input_shape=(4,))
+
+
+def test_large_products_have_the_derivatives_of_small_ones(monkeypatch):
+    net = pgdl.Network(nn.Sequential(nn.Linear(7, 9), nn.Tanh(), nn.Flatten(), nn.Linear(45, 3)), input_shape=(5, 7))
+    data, results = pgdl.Data(torch.randn(6, 5, 7).numpy(), np.arange(6) % 3), []
+    for least in (2**24, 0):
+        monkeypatch.setattr(on_torch, "_LEAST_PRODUCTS", least)
+        results.append([*net.loss_gradients(data), *net.hessian_times(data, net.parameters)])
+    for plain, fast in zip(*results, strict=True):
+        np.testing.assert_allclose(fast, plain, atol=1e-6)

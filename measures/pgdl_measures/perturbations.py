@@ -27,7 +27,7 @@ class Effort(NamedTuple):
     ascent: Tensor  # whether the walk follows the loss's gradient, or heads for the rival that is nearest at first
 
 
-class Found(NamedTuple):
+class Perturbation(NamedTuple):
     deltas: Layers
     length: Tensor  # infinite where the prediction never changed
     doubt: Tensor  # from 0 to 1: how far the network was from linear on the way
@@ -91,7 +91,7 @@ def perturbed_logits(f: pgdl.Forward, x: Tensor, deltas: Layers, multiple: Tenso
     return f(x, perturb)
 
 
-def search(f: pgdl.Forward, x: Tensor, y: Tensor, effort: Effort) -> Found:
+def search(f: pgdl.Forward, x: Tensor, y: Tensor, effort: Effort) -> Perturbation:
     """For examples that are classified correctly."""
 
     def linearized(deltas: Layers) -> tuple[Tensor, Callable[[Tensor], Layers]]:
@@ -126,7 +126,7 @@ def search(f: pgdl.Forward, x: Tensor, y: Tensor, effort: Effort) -> Found:
     multiple = _crossing(f, x, y, ray.deltas, ops.minimum(ray.reach, 2), clean, effort.probes)
     multiple = ops.where(ray.reach < 1, ops.minimum(multiple, 1.0), multiple)  # a step has seen 1 to cross
     length = multiple * _length(ray.deltas)
-    return Found([ops.row_scale(delta, multiple) for delta in ray.deltas], length, _doubt(last, length, rival))
+    return Perturbation([ops.row_scale(delta, multiple) for delta in ray.deltas], length, _doubt(last, length, rival))
 
 
 def _plan(number: Tensor, steps: Tensor) -> _Plan:

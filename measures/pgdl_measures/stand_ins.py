@@ -27,8 +27,8 @@ _CLASSMATES = 12
 
 
 def usual_count(data: pgdl.Data) -> int:
-    """How many stand-ins fit the time limit on the largest models, and half a gigabyte."""
-    return min(6000, max(100, 2**27 // math.prod(data.shape)))
+    """How many stand-ins fit the time limit on the largest models, and 400 MB."""
+    return min(6000, max(100, 3 * 2**25 // math.prod(data.shape)))
 
 
 def originals(data: pgdl.Data, samples: Samples | None = None) -> pgdl.Data:
@@ -175,7 +175,7 @@ def _blend(x: Array, partners: Array, centre: Array, kept: float = KEPT_IN_A_BLE
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _ImageAxes:
     shape: tuple[int, ...]
 
     @property
@@ -189,7 +189,7 @@ class _Layout:
         return np.moveaxis(images, -1, 1) if self.channels_first else images.reshape(-1, *self.shape)
 
 
-def _bounds(inputs: pgdl.Rows, layout: _Layout | None) -> tuple[Array, Array]:
+def _bounds(inputs: pgdl.Rows, layout: _ImageAxes | None) -> tuple[Array, Array]:
     """The least and the greatest value of each channel of images, or else of each feature."""
     lows, highs = [], []
     for chunk in inputs.chunks():
@@ -199,11 +199,11 @@ def _bounds(inputs: pgdl.Rows, layout: _Layout | None) -> tuple[Array, Array]:
     return np.min(lows, axis=0), np.max(highs, axis=0)
 
 
-def _image_layout(inputs: pgdl.Rows) -> _Layout | None:
+def _image_layout(inputs: pgdl.Rows) -> _ImageAxes | None:
     """Images have two long axes along which neighbouring values are alike, whatever the model calls them."""
     if len(inputs.shape) not in (3, 4):
         return None
-    layout = _Layout(inputs.shape[1:])
+    layout = _ImageAxes(inputs.shape[1:])
     images = layout.to_images(inputs[: min(256, max(8, _GROUP_NUMBERS // math.prod(layout.shape)))])
     smooth = min(images.shape[1:3]) >= 8 and all(
         np.diff(images, axis=axis).var() < 1.4 * images.var() for axis in (1, 2)

@@ -19,6 +19,36 @@ from pgdl.backends.interface import Backend, Pullback, Tensor
 
 _CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
 
+_LEAST_PRODUCTS = 2**24  # in a smaller matrix product, oneDNN's setting up outweighs its speed
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def _linear(a: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """a weight' + bias. PyTorch gives this to MKL, which on AMD's processors has half the speed of oneDNN."""
+    if _HAS_ONEDNN and a.device.type == "cpu" and a.numel() * len(weight) >= _LEAST_PRODUCTS:
+        rows = _OneDnnLinear.apply(a.reshape(-1, a.shape[-1]), weight, bias)
+        return rows.reshape(*a.shape[:-1], -1)
+    return functional.linear(a, weight, bias)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """Its gradients are products of the same kind, so it has derivatives of any order."""
+
+    @staticmethod
+    def forward(context: Any, a: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(a if context.needs_input_grad[1] else None, weight)
+        dense = weight if weight.is_contiguous() or weight.T.is_contiguous() else weight.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(a, dense, None if bias is None else bias.contiguous(), "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        (a, weight), (by_input, by_weight, by_bias) = context.saved_tensors, context.needs_input_grad
+        return (
+            _linear(cotangent, weight.T) if by_input else None,
+            _linear(cotangent.T, a.T) if by_weight else None,
+            cotangent.sum(0) if by_bias else None,
+        )
+
 
 class TorchBackend(Backend):
     name, ops = "torch", ops_for("torch")
@@ -86,7 +116,7 @@ class TorchBackend(Backend):
     def affine(self, geometry: Convolution, a: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
         """With the bias added inside PyTorch's own kernel, which saves a pass over the output."""
         if not geometry.taps:
-            return functional.linear(a, kernel.T, bias)
+            return _linear(a, kernel.T, bias)
         a, padding = a.movedim(-1, 1), [before for before, _ in geometry.pads]
         if any(before != after for before, after in geometry.pads):
             a, padding = (

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -97,11 +98,11 @@ def _with_keras3(config: _Config) -> Any:
     import keras
 
     inputs = output = keras.Input(config.input_shape, dtype="float32")
-    layers = []
+    layers, seen = [], Counter[str]()
     with limited_weights(keras.Layer):
         for entry in config.layers:  # Sequential.add would connect all the layers again each time
             with _blaming(config, entry):
-                layers.append(keras3_layer(entry.name, entry.arguments))
+                layers.append(keras3_layer(entry.name, entry.arguments, seen))
                 output = layers[-1](output)
                 check_activation(entry.name, output.shape[1:])
     return keras.Sequential([inputs, *layers])

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from pgdl.network.graph import Graph, Node, Stored
+from pgdl.network.graph import Graph, LayerArrays, Node
 from pgdl.network.linear import Convolve
 from pgdl.network.operations import BatchNorm, ZeroPad
 
@@ -40,7 +40,7 @@ def _with_padding(graph: Graph, node: Node) -> Node:
     return replace(node, operation=replace(layer, geometry=geometry), inputs=padding.inputs)
 
 
-def _with_normalization(graph: Graph, index: int) -> Stored | None:
+def _with_normalization(graph: Graph, index: int) -> LayerArrays | None:
     """The layer's arrays with those of the batch normalization that alone reads its channels, if there is one."""
     layer, readers = graph.nodes[index], graph.readers[index]
     if len(readers) != 1 or not layer.stored:

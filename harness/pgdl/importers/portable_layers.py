@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import Counter
 from typing import Any
 
 from pgdl.importers.keras_files.vetting import TRAINING_ONLY
@@ -51,8 +52,11 @@ def means_the_same_in_keras3(name: str, arguments: dict[str, Any]) -> bool:
     return set(meaningful) <= _ARGUMENTS[spelled] and "{" not in repr(list(meaningful.values()))
 
 
-def keras3_layer(name: str, arguments: dict[str, Any]) -> Any:
-    """A layer that `means_the_same_in_keras3`, whatever settings Keras has been given."""
+def keras3_layer(name: str, arguments: dict[str, Any], seen: Counter[str]) -> Any:
+    """A layer that `means_the_same_in_keras3`, whatever settings Keras has been given.
+
+    It is named as in a fresh process. `seen` counts the model's layers so far, by class.
+    """
     import keras
 
     spelled = _keras3_name(name) or name
@@ -67,6 +71,9 @@ def keras3_layer(name: str, arguments: dict[str, Any]) -> Any:
     for key in inspect.signature(kind).parameters:
         if key.endswith(TRAINING_ONLY) and isinstance(arguments.get(key), str):
             kept[key] = arguments[key]
+    stem = re.sub("(?<=[a-z])(?=[A-Z][a-z])|(?<=Leaky)", "_", spelled).lower()
+    kept["name"] = f"{stem}_{seen[spelled]}" if seen[spelled] else stem
+    seen[spelled] += 1
     layer = kind(**kept, dtype="float32")
     layer.trainable = arguments.get("trainable", True)
     return layer

@@ -55,7 +55,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Stored:
+class LayerArrays:
     """Where a layer's arrays are among the model's own, with any batch normalization to fold in."""
 
     kernel: int
@@ -79,7 +79,7 @@ class Node:
     inputs: tuple[int, ...]
     shape: tuple[int, ...]  # of one example's output
     weights: tuple[int, ...] = ()  # positions among the model's arrays; a layer has `stored` instead
-    stored: Stored | None = None
+    stored: LayerArrays | None = None
     dtype: str = "float32"
     channels_first: bool = False
     fused: bool = False  # an activation that Keras applies inside the layer before it
@@ -147,7 +147,7 @@ class Graph:
     @functools.cached_property
     def layers(self) -> tuple[int, ...]:
         """The node at which each layer is first called. A layer that is called again is still one layer."""
-        first_calls: dict[Stored, int] = {}
+        first_calls: dict[LayerArrays, int] = {}
         for index, node in enumerate(self.nodes):
             if node.stored:
                 first_calls.setdefault(node.stored, index)
@@ -165,7 +165,7 @@ class Graph:
         return tuple(sorted({position for node in self.nodes for position in node.weights}))
 
     @functools.cached_property
-    def stored(self) -> tuple[Stored, ...]:
+    def stored(self) -> tuple[LayerArrays, ...]:
         """For each layer."""
         return tuple(stored for index in self.layers if (stored := self.nodes[index].stored))
 

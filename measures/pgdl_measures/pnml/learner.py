@@ -132,7 +132,7 @@ def fine_tune(
     probe, stream = data.sample(_LOSS_SAMPLES), _Stream.of(data, tuning)
     rates = _Rates(tuning.learning_rate, tuning.momentum, tuning.weight_decay)
     dense = all(len(layer.output.shape) == 1 for layer in tail.layers)
-    train = tail.bind(_train_copies, _Pairs(data.x, data.y), stream, rates, _Pairs(probe.x, probe.y), dense=dense)
+    train = tail.bind(_train_copies, _Labelled(data.x, data.y), stream, rates, _Labelled(probe.x, probe.y), dense=dense)
     before = -log_softmax(tail.logits(probe.x))[np.arange(len(probe)), probe.y].mean()
 
     log_genie = log_softmax(tail.map(pgdl.Forward.__call__, inputs))
@@ -143,7 +143,7 @@ def fine_tune(
     for start in range(0, tried.size, size):
         chunk = np.minimum(np.arange(start, start + size), tried.size - 1)  # all of one size, for one trace
         rows, labels = input_of_pair[chunk], label_of_pair[chunk]
-        logits, losses = train(_Pairs(inputs[rows], labels))
+        logits, losses = train(_Labelled(inputs[rows], labels))
         if not (np.isfinite(logits).all() and losses.max() < 2 * before + 0.15 * np.log(tail.classes)):
             raise _diverged(tuning, f"the training loss went from {before:.3g} to {losses.max():.3g}")
         log_genie[rows, labels] = log_softmax(logits)[np.arange(size), labels]
@@ -171,7 +171,7 @@ def _copies_at_once(tail: pgdl.Network, pairs: int, batch_size: int, *, dense: b
     return math.ceil(pairs / math.ceil(pairs / int(most)))
 
 
-class _Pairs(NamedTuple):
+class _Labelled(NamedTuple):
     x: Tensor
     y: Tensor
 
@@ -208,7 +208,14 @@ class _Stream(NamedTuple):
 
 
 def _train_copies(
-    f: pgdl.Forward, training: _Pairs, stream: _Stream, rates: _Rates, probe: _Pairs, added: _Pairs, *, dense: bool
+    f: pgdl.Forward,
+    training: _Labelled,
+    stream: _Stream,
+    rates: _Rates,
+    probe: _Labelled,
+    added: _Labelled,
+    *,
+    dense: bool,
 ) -> tuple[Tensor, Tensor]:
     """One copy for each added pair: its logits at that input, (copies, classes), and its loss on `probe`, (copies,)."""
     layers = len(f.kernels)
@@ -216,14 +223,14 @@ def _train_copies(
     def logits_of(weights: list[Tensor], inputs: Tensor, *, shared: bool) -> Tensor:
         return f.copies(inputs, weights[:layers], weights[layers:], shared=shared)
 
-    def gradients(weights: list[Tensor], pairs: _Pairs, share: Tensor, *, shared: bool) -> list[Tensor]:
+    def gradients(weights: list[Tensor], pairs: _Labelled, share: Tensor, *, shared: bool) -> list[Tensor]:
         """Of the cross-entropy, whose gradient by the logits is the softmax less the one-hot label."""
         logits, pullback, _ = ops.vjp(lambda moved: (logits_of(moved, pairs.x, shared=shared), ()), weights)
         scores = ops.exp(logits - ops.max(logits, axis=1, keepdims=True))
         truth = ops.one_hot(pairs.y[None] if shared else pairs.y[:, None], logits.shape[1], axis=1)
         return list(pullback(scores * (share / ops.sum(scores, axis=1, keepdims=True)) - truth * share))
 
-    def descend(copies: _Copies, batch: _Pairs, shares: Tensor, added_share: Tensor | None = None) -> _Copies:
+    def descend(copies: _Copies, batch: _Labelled, shares: Tensor, added_share: Tensor | None = None) -> _Copies:
         slopes = gradients(copies.weights, batch, shares, shared=True)
         if added_share is not None:
             slopes = list(map(ops.add, slopes, gradients(copies.weights, added, added_share, shared=False)))
@@ -236,7 +243,7 @@ def _train_copies(
     usual_step = ops.fused(descend) if dense else descend
 
     def step(copies: _Copies, this: _Stream) -> tuple[_Copies, Tensor]:
-        batch = _Pairs(ops.take(training.x, this.rows, axis=0), ops.take(training.y, this.rows))
+        batch = _Labelled(ops.take(training.x, this.rows, axis=0), ops.take(training.y, this.rows))
         moved = ops.cond(
             this.added_share > 0,
             lambda: descend(copies, batch, this.shares, this.added_share),

@@ -26,7 +26,7 @@ _HALF_PRECISION_TOLERANCE = 3e-2
 
 
 @dataclass(frozen=True)
-class _Declared:
+class _KerasInput:
     name: str
     shape: Shape
     dtype: str
@@ -45,7 +45,7 @@ def lower_keras_model(model: Any, shapes: tuple[Shape, ...], reload: Callable[[]
     return replace(lowered, origin=Origin(fresh, lambda: copying.ending_in_logits(fresh(), lowered.graph)))
 
 
-def _checked(model: Any, declared: Sequence[_Declared]) -> tuple[Lowered, Any]:
+def _checked(model: Any, declared: Sequence[_KerasInput]) -> tuple[Lowered, Any]:
     """The graph, and a batch that the model takes."""
     evidence, example = _evidence(model, declared)
     for closed in (False, True):
@@ -63,7 +63,7 @@ def _checked(model: Any, declared: Sequence[_Declared]) -> tuple[Lowered, Any]:
     )
 
 
-def _lowered(model: Any, declared: Sequence[_Declared], evidence: finishing.Evidence, *, closed: bool) -> Lowered:
+def _lowered(model: Any, declared: Sequence[_KerasInput], evidence: finishing.Evidence, *, closed: bool) -> Lowered:
     draft = Draft([Input(given.name, given.shape) for given in declared], map(np.array, model.get_weights()))
     draft.fixed_arrays.update(position for position, weight in enumerate(model.weights) if "moving_" in weight.name)
     tensors = _tensors(model, declared, evidence.probes)
@@ -74,7 +74,7 @@ def _lowered(model: Any, declared: Sequence[_Declared], evidence: finishing.Evid
     return finishing.finish(draft, walk.node_of(output), evidence)
 
 
-def _evidence(model: Any, declared: Sequence[_Declared]) -> tuple[finishing.Evidence, Any]:
+def _evidence(model: Any, declared: Sequence[_KerasInput]) -> tuple[finishing.Evidence, Any]:
     """Keras's own output on continuous probes, or on ids where the model may look its inputs up."""
     parts = [part for layer in dialects.layers_in(model) for part in (layer, *getattr(layer, "operations", ()))]
     vocabulary = min((part.input_dim for part in parts if dialects.builtin_name(part) == "Embedding"), default=2)
@@ -112,7 +112,7 @@ def _inference_call(model: Any, example: Any) -> Any:
     return model(example, training=False) if dialects.takes_argument(model, "training") else model(example)
 
 
-def _tensors(model: Any, declared: Sequence[_Declared], probes: Sequence[Array]) -> list[Any]:
+def _tensors(model: Any, declared: Sequence[_KerasInput], probes: Sequence[Array]) -> list[Any]:
     """In the declared types; but images stay floats, so that they have gradients."""
     dtypes = ["float32" if "float" in given.dtype or len(given.shape) > 2 else given.dtype for given in declared]
     return [_backend_of(model).tensor(batch.astype(dtype)) for batch, dtype in zip(probes, dtypes, strict=True)]
@@ -126,13 +126,13 @@ def _packed(model: Any, tensors: list[Any]) -> Any:
     return tree.pack_sequence_as(dialects.input_structure(model, len(tensors)), tensors)
 
 
-def _declared_inputs(model: Any, shapes: tuple[Shape, ...]) -> list[_Declared]:
+def _declared_inputs(model: Any, shapes: tuple[Shape, ...]) -> list[_KerasInput]:
     """With the sizes that the model leaves open taken from `shapes`."""
     symbols = getattr(model, "inputs", None)
     if not symbols:
         if not shapes:
             raise InputError("the model does not fix the shape of its input. Pass input_shape.")
-        return [_Declared(f"input {number + 1}", shape, "float32") for number, shape in enumerate(shapes)]
+        return [_KerasInput(f"input {number + 1}", shape, "float32") for number, shape in enumerate(shapes)]
     structure = dialects.input_structure(model, len(symbols))
     names = sorted(structure) if isinstance(structure, dict) else [symbol.name for symbol in symbols]
     declared = []
@@ -140,7 +140,7 @@ def _declared_inputs(model: Any, shapes: tuple[Shape, ...]) -> list[_Declared]:
         if dialects.dtype_name(symbol) == "string":
             raise Unsupported("the model takes raw strings. Give the part after its TextVectorization, and ids as data")
         given = shapes[number] if len(shapes) == len(symbols) else shapes[0] if shapes else None
-        declared.append(_Declared(name, _completed(tuple(symbol.shape[1:]), given), dialects.dtype_name(symbol)))
+        declared.append(_KerasInput(name, _completed(tuple(symbol.shape[1:]), given), dialects.dtype_name(symbol)))
     return declared
 
 

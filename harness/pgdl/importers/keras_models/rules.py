@@ -10,7 +10,7 @@ from pgdl.backends.convolution import Convolution
 from pgdl.importers.draft import Draft
 from pgdl.importers.keras_models import dialects
 from pgdl.network import operations
-from pgdl.network.graph import Kind, Node, Stored
+from pgdl.network.graph import Kind, LayerArrays, Node
 from pgdl.network.linear import Convolve, Lookup
 from pgdl.network.operations import Activation, Operation
 
@@ -43,8 +43,8 @@ class Place:
     def after(self, source: int, shape: tuple[int, ...] | None = None) -> "Place":
         return replace(self, sources=(source,), shape=shape or self.shape)
 
-    def stored(self, kernel: Any, bias: Any = None) -> Stored:
-        return Stored(self.positions[id(kernel)], None if bias is None else self.positions[id(bias)])
+    def stored(self, kernel: Any, bias: Any = None) -> LayerArrays:
+        return LayerArrays(self.positions[id(kernel)], None if bias is None else self.positions[id(bias)])
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ _IDLE_WORDS = ("Dropout", "Random", "Noise", "Identity", "ActivityRegularization
 
 
 @dataclass(frozen=True)
-class _Call:
+class _RealCall:
     """A call that Keras has just made on real tensors. `masks` are those that its inputs had then, by id."""
 
     operation: Any
@@ -77,7 +77,7 @@ class Walk:
         if name in (None, "Lambda") and not closed and not dialects.is_keras2(operation):
             opened = self._open(operation, args, kwargs, inputs, masks)
         result = operation(*args, **kwargs)
-        made = _Call(operation, args, kwargs, masks, tree.flatten(result))
+        made = _RealCall(operation, args, kwargs, masks, tree.flatten(result))
         nodes = list(map(self.node_of, opened)) if opened else self._own_nodes(made, name) or self._keras_nodes(made)
         for number, (output, node) in enumerate(zip(made.outputs, nodes, strict=True)):
             self._note(output, node)
@@ -122,7 +122,7 @@ class Walk:
         self._note(repeated, self.draft.add(node))
         return self.call(lookup.layer, (repeated,), {})
 
-    def _own_nodes(self, call: _Call, name: str | None) -> list[int] | None:
+    def _own_nodes(self, call: _RealCall, name: str | None) -> list[int] | None:
         """By operations of ours, which any back end runs and any two models of one architecture share."""
         layer, arguments = call.operation, call.arguments
         if name is None or len(call.outputs) != 1 or not arguments or not self._is_known(arguments[0]):
@@ -147,7 +147,7 @@ class Walk:
                 node = self._activated(place.after(node), call.outputs[0], fused=name != "Activation")
         return None if node is None else [node]
 
-    def _attention(self, call: _Call, place: rules.Place) -> int | None:
+    def _attention(self, call: _RealCall, place: rules.Place) -> int | None:
         def mask_of(tensor: Tensor) -> int | None:
             return self.node_of(call.masks[id(tensor)]) if id(tensor) in call.masks else None
 
@@ -173,7 +173,7 @@ class Walk:
             self.draft.nodes[node] = replace(self.draft.nodes[node], fused=fused)
         return node
 
-    def _keras_nodes(self, call: _Call) -> list[int]:
+    def _keras_nodes(self, call: _RealCall) -> list[int]:
         node = self._keras_node(call)
         if len(call.outputs) == 1:
             return [self.draft.add(replace(node, shape=_shape(call.outputs[0]), dtype=_dtype(call.outputs[0])))]
@@ -183,7 +183,7 @@ class Walk:
             for number, output in enumerate(call.outputs)
         ]
 
-    def _keras_node(self, call: _Call) -> Node:
+    def _keras_node(self, call: _RealCall) -> Node:
         operation, sources = call.operation, list[int]()
         weights = [self._positions[id(variable)] for variable in getattr(operation, "weights", ())]
         own = len(weights)
@@ -214,7 +214,7 @@ class Walk:
             description=type(operation).__name__,
         )
 
-    def _mask_node(self, call: _Call, output: int, mask_inside: Tensor | None) -> int:
+    def _mask_node(self, call: _RealCall, output: int, mask_inside: Tensor | None) -> int:
         mask = dialects.get_keras_mask(call.outputs[output])
         if mask_inside is not None and np.array_equal(dialects.to_array(mask_inside), dialects.to_array(mask)):
             return self.node_of(mask_inside)
@@ -266,7 +266,7 @@ def _is_nothing(mask: Any) -> bool:
     return all(item is None for item in tree.flatten(mask))
 
 
-def _is_float(call: _Call) -> bool:
+def _is_float(call: _RealCall) -> bool:
     return _dtype(call.outputs[0]) == "float32"
 
 

@@ -29,7 +29,7 @@ class FromCall:
 
 
 @dataclass(frozen=True)
-class Examples:
+class PerExample:
     """This many times the number of examples."""
 
     multiple: int
@@ -61,7 +61,7 @@ class Fragment(Operation):
                     return layout.to_native(inputs[position]).to(dtype)
                 case FromWeight(position):
                     return weights[position]
-                case Examples(multiple):
+                case PerExample(multiple):
                     return multiple * len(inputs[0])
                 case Constant(array):
                     return torch.from_numpy(array).to(device)

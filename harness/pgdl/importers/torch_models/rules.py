@@ -14,7 +14,7 @@ from pgdl.importers.torch_models.fragments import name_of
 from pgdl.importers.torch_models.layouts import Layout
 from pgdl.importers.torch_models.translation import Held, Translation, dtype_name
 from pgdl.network import operations
-from pgdl.network.graph import Node, Stored
+from pgdl.network.graph import LayerArrays, Node
 from pgdl.network.linear import Convolve, Lookup
 from pgdl.network.operations import Activation, Constant
 
@@ -57,7 +57,7 @@ def _convolution(work: Translation, node: fx.Node) -> Held | None:
         geometry = replace(geometry, pads=geometry.same_pads())
     else:
         geometry = replace(geometry, pads=tuple((pad, pad) for pad in np.broadcast_to(padding, len(taps)).tolist()))
-    stored = Stored(work.array(weight, (*range(2, len(taps) + 2), 1, 0)), _bias(work, given["bias"]))
+    stored = LayerArrays(work.array(weight, (*range(2, len(taps) + 2), 1, 0)), _bias(work, given["bias"]))
     return work.add(node, "layer", Convolve(geometry), work.site(source, layout), stored=stored)
 
 
@@ -105,7 +105,7 @@ def _dense(
     rows = held.layout.columns and Constant.of(np.argsort(held.layout.columns.array))
     input_shape = work.draft.nodes[held.node].shape
     geometry = Convolution((input_shape[-1], shape_for_one(node)[-1]), input_shape)
-    stored = Stored(work.array(weight, axes, rows), _bias(work, bias))
+    stored = LayerArrays(work.array(weight, axes, rows), _bias(work, bias))
     return work.add(node, "layer", Convolve(geometry), held, stored=stored, layout=replace(held.layout, columns=None))
 
 
@@ -124,7 +124,7 @@ def _embedding(work: Translation, node: fx.Node) -> Held | None:
     held = work.site(ids)
     layout = Layout((*held.layout.order, len(held.layout.order)))
     lookup = Lookup.of(shape_for_one(table), work.draft.nodes[held.node].shape)
-    return work.add(node, "layer", lookup, held, stored=Stored(work.array(table)), layout=layout)
+    return work.add(node, "layer", lookup, held, stored=LayerArrays(work.array(table)), layout=layout)
 
 
 def _fixed_embedding(work: Translation, node: fx.Node, table: fx.Node, ids: fx.Node) -> Held | None:
@@ -139,7 +139,7 @@ def _fixed_embedding(work: Translation, node: fx.Node, table: fx.Node, ids: fx.N
         return None
     repeat = operations.Repeat(Constant.of(values))
     positions = work.draft.add(Node("positions", "other", repeat, (0,), values.shape, dtype="int32"))
-    lookup, stored = Lookup.of(shape_for_one(table), values.shape), Stored(work.array(table))
+    lookup, stored = Lookup.of(shape_for_one(table), values.shape), LayerArrays(work.array(table))
     return Held(
         work.draft.add(Node(label(node), "layer", lookup, (positions,), shape, stored=stored)),
         Layout.plain(len(shape) + 1),

@@ -54,7 +54,7 @@ class Held:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ArrayRule:
     """How one of the graph's arrays is made from a module's state: an expression, then a change of order."""
 
     expression: Fragment
@@ -69,7 +69,7 @@ class Recipe:
 
 
 @dataclass
-class _Gathered:
+class _FragmentParts:
     """The parts of a fragment, as they are found."""
 
     calls: list[fragments.AtenCall] = field(default_factory=list)
@@ -84,7 +84,7 @@ class Translation:
         """`state_keys` gives, for each name under which the export knows a tensor of the state, its key there."""
         self.program, self.draft, self._state_keys = program, Draft(inputs, []), state_keys
         self.draft.backend = "torch"
-        self.recipes: list[Recipe] = []
+        self.recipes: list[ArrayRule] = []
         self.held: dict[fx.Node, Held] = {}
         for node, start, given in zip(program.inputs, self.draft.starts, inputs, strict=True):
             rank = len(given.shape) + 1
@@ -95,7 +95,7 @@ class Translation:
         held = self.held.get(tensor)
         if held and layout in (None, held.layout):
             return held
-        gathered = _Gathered()
+        gathered = _FragmentParts()
         result = self._reference(tensor, gathered)
         layout = layout or self._layout_for(tensor)
         node = Node(
@@ -121,29 +121,29 @@ class Translation:
 
     def array(self, weight: fx.Node, axes: tuple[int, ...] | None = None, rows: Constant | None = None) -> int:
         """The position among the graph's arrays of an expression of the state, so reordered."""
-        gathered = _Gathered()
+        gathered = _FragmentParts()
         result = self._reference(weight, gathered, whole_state=True)
         keys = tuple(self._state_keys[self.program.state_keys[node]] for node in gathered.weights)
-        recipe = Recipe(Fragment(tuple(gathered.calls), result, None), keys, axes, rows)
+        recipe = ArrayRule(Fragment(tuple(gathered.calls), result, None), keys, axes, rows)
         return self._position(recipe, fixed=not self.program.is_weight(weight))
 
     def constant(self, array: Array) -> int:
-        return self._position(Recipe(Fragment((), Constant.of(array), None), ()), fixed=True)
+        return self._position(ArrayRule(Fragment((), Constant.of(array), None), ()), fixed=True)
 
     def evaluated(self, tensor: fx.Node) -> Array:
         """One that depends on neither the examples nor the parameters."""
-        gathered = _Gathered()
+        gathered = _FragmentParts()
         result = self._reference(tensor, gathered)
         return Fragment(tuple(gathered.calls), result, None)([], []).numpy()  # type: ignore[no-any-return]
 
-    def _position(self, recipe: Recipe, *, fixed: bool) -> int:
+    def _position(self, recipe: ArrayRule, *, fixed: bool) -> int:
         if recipe not in self.recipes:
             self.recipes.append(recipe)
         if fixed:
             self.draft.fixed_arrays.add(self.recipes.index(recipe))
         return self.recipes.index(recipe)
 
-    def _reference(self, item: Any, gathered: _Gathered, *, whole_state: bool = False) -> Any:
+    def _reference(self, item: Any, gathered: _FragmentParts, *, whole_state: bool = False) -> Any:
         """What stands for `item` in a fragment. With `whole_state`, buffers count as weights, and else as constants."""
         if isinstance(item, list | tuple):
             return tuple(self._reference(part, gathered, whole_state=whole_state) for part in item)
@@ -153,13 +153,13 @@ class Translation:
             gathered.seen[item] = self._new_reference(item, gathered, whole_state=whole_state)
         return gathered.seen[item]
 
-    def _new_reference(self, node: fx.Node, gathered: _Gathered, *, whole_state: bool) -> Any:
+    def _new_reference(self, node: fx.Node, gathered: _FragmentParts, *, whole_state: bool) -> Any:
         value = node.meta.get("val")
         if held := self.held.get(node):
             gathered.sources.append(held.node)
             return fragments.FromInput(len(gathered.sources) - 1, held.layout, node.meta["val"].dtype)
         if multiple := exported.examples_multiple(value):
-            return fragments.Examples(multiple)
+            return fragments.PerExample(multiple)
         if node in self.program.state_keys:
             in_state = self.program.state_keys[node] in self._state_keys and node.meta["val"].is_floating_point()
             if node not in self.program.parameters and not (whole_state and in_state):
@@ -200,7 +200,7 @@ class Translation:
                 return layout
         return Layout.plain(rank, axis)
 
-    def _kind(self, tensor: fx.Node, gathered: _Gathered) -> Kind:
+    def _kind(self, tensor: fx.Node, gathered: _FragmentParts) -> Kind:
         name = name_of(tensor.target)
         if any(name_of(call.function) in _KINDS["attention"] for call in gathered.calls) and len(gathered.sources) > 0:
             return "attention"
