@@ -28,6 +28,7 @@ from .workflows.check_measure import check_measure as check_measure
 from .workflows.check_task import check_task as check_task
 from .workflows.check_task import list_tasks as list_tasks
 from .workflows.codabench.bundle import export_task as export_task
+from .workflows.import_task import import_task as import_task
 from .workflows.leaderboard import leaderboard as leaderboard
 from .workflows.rank import rank as rank
 from .workflows.score import compare as compare

@@ -63,9 +63,12 @@ scoring_options = _all_of(
 
 
 def running_options(time_limit: float = 300) -> Callable[[Command], Command]:
+    seed_option = click.option("--seed", type=int, default=0, show_default=True)
+    return _all_of(format_option, seed_option, worker_options(time_limit))
+
+
+def worker_options(time_limit: float) -> Callable[[Command], Command]:
     return _all_of(
-        format_option,
-        click.option("--seed", type=int, default=0, show_default=True),
         click.option("-j", "--jobs", type=int, metavar="N", help="Worker processes.  [default: to suit the machine]"),
         click.option(
             "--time-limit",

@@ -9,6 +9,7 @@ import pgdl
 from pgdl.cli.model_options import loader_option
 from pgdl.cli.options import format_option, running_options
 from pgdl.cli.output import finish, show
+from pgdl.cli.task_import import import_task
 from pgdl.report import tables
 
 _root_option = click.option(
@@ -18,7 +19,10 @@ _root_option = click.option(
 
 @click.group()
 def tasks() -> None:
-    """List, check, train, download and export tasks."""
+    """List, check, import, train, download and export tasks."""
+
+
+tasks.add_command(import_task)
 
 
 @tasks.command("list")

@@ -31,6 +31,7 @@ from pgdl.data.splits import Split
 from pgdl.data.stores import FileStore, Stored, in_order_of, is_small, require_finite, require_numbers
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few
+from pgdl.formats.manifest import read_manifest
 
 # A path, the name of a Keras data set, arrays, `(x, y)`, a data frame, a `tf.data` set, or `Data`.
 DataLike: TypeAlias = Any
@@ -56,6 +57,9 @@ def find_source(
         raise InputError(f"the split is {split!r}. Give 'train' or 'test'.")
     options = options or (like.options if like else DataOptions())
     if isinstance(location, str | Path):
+        if like is None and split == "test" and read_manifest(Path(location).expanduser()):
+            like = find_source(location, "train", options)
+        location, options = behind_task(location, split, options)
         with _reading(str(location)):
             found = find(location, split, options)
         if like is None and found.training:
@@ -71,6 +75,16 @@ def find_source(
     found = Found(name, [], lambda training: read_object(location, name, split, options, training()))
     encoding = location.encoding if isinstance(location, Data) else None
     return Source(Contents(found, options, like.contents if like else None, encoding))
+
+
+def behind_task(location: str | Path, split: Split, options: DataOptions) -> tuple[str | Path, DataOptions]:
+    """An imported task stands for its data, read as it was imported except where `options` say otherwise."""
+    folder = Path(location).expanduser()
+    if (manifest := read_manifest(folder)) is None:
+        return location, options
+    link = manifest.test if split == "test" and manifest.test else manifest.train
+    stated: Any = {key: value for key, value in vars(options).items() if value}
+    return link.follow(folder), DataOptions.of(manifest.reading | stated)
 
 
 def _source_of(data: DataLike) -> "Source | None":

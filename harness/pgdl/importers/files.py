@@ -12,6 +12,7 @@ from pathlib import Path
 from pgdl.errors import InputError
 from pgdl.formats.documents import children, is_debris
 from pgdl.formats.locations import locate
+from pgdl.formats.manifest import read_manifest
 from pgdl.importers.torch_extra import is_installed
 from pgdl.importers.unreadable import describe_unreadable
 from pgdl.network.declared import Declared
@@ -68,15 +69,28 @@ def find_models(locations: Sequence[str | Path], *, loader: bool = False) -> dic
     """By name: the file's or folder's own, or its path where two share one. With a loader, more files count."""
     found: dict[Path, Path] = {}
     suffixes = _MODEL_SUFFIXES + _LOADER_SUFFIXES if loader else _MODEL_SUFFIXES
+    of_tasks: dict[Path, str] = {}  # an imported task has names for its models
     for path in map(locate, locations):
+        if manifest := read_manifest(path):
+            of_tasks |= {model: name for name, model in manifest.model_paths(path).items()}
+            found |= {model.resolve(): model for model in manifest.model_paths(path).values()}
+            continue
         models = list(_models_below(path, suffixes, _DEPTH)) if path.is_dir() else []
         if not models and not (path.exists() and (loader or not path.is_dir())):
             raise InputError(f"{path}: {describe_unreadable(path)}")
         found |= {model.resolve(): model for model in models or [path]}
     if not found:
         raise InputError("no model was given.")
-    uses = Counter(map(_name, found.values()))
-    return {_name(path) if uses[_name(path)] == 1 else str(path): path for path in found.values()}
+    names = {path: of_tasks.get(path) or _name(path) for path in found.values()}
+    uses = Counter(names.values())
+    return {name if uses[name] == 1 else str(path): path for path, name in names.items()}
+
+
+def anonymous_name(model: Path, file: Path) -> str:
+    """For a copy of one of a model's files, in a folder of its own, that does not tell which model it is."""
+    if model.is_dir() or (model.suffix.lower() == ".onnx" and file != model):  # which it finds by name
+        return file.relative_to(model if model.is_dir() else model.parent).as_posix()
+    return f"model{file.suffix}"
 
 
 def only_model_file(folder: Path) -> Path | None:
@@ -106,7 +120,7 @@ def _models_below(folder: Path, suffixes: tuple[str, ...], depth: int) -> Iterat
         yield folder
         return
     for child in children(folder) if depth else []:
-        if child.is_dir() and child.name not in ("dataset_1", "reference_data"):
+        if child.is_dir() and child.name not in ("dataset_1", "reference_data") and not read_manifest(child):
             yield from _models_below(child, suffixes, depth - 1)
         elif child in files:
             yield child

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias
 
 from pgdl.errors import InputError
@@ -29,11 +30,11 @@ class Gathered:
 @contextlib.contextmanager
 def gathering(models: Models, loader: Loader | None) -> Iterator[Gathered]:
     """Live models with no name are called model 1, model 2 and so on, by their place in the list."""
-    listed = _by_name(models)
+    listed = by_name(models)
     live = {name: model for name, model in listed.items() if not isinstance(model, str | Path)}
     stored = {name: model for name, model in listed.items() if name not in live}
     if isinstance(models, Mapping) and listed:
-        paths = {name: _one_model(location, loader) for name, location in stored.items()}
+        paths = {name: one_model(location, loader=loader is not None) for name, location in stored.items()}
     else:
         paths = find_models(list(stored.values()), loader=loader is not None) if stored or not live else {}
     if not live:
@@ -48,26 +49,37 @@ def gathering(models: Models, loader: Loader | None) -> Iterator[Gathered]:
         yield Gathered(paths, functools.partial(_open, openers, users))
 
 
-def _by_name(models: Models) -> dict[str, Any]:
+def by_name(models: Models) -> dict[str, Any]:
     if isinstance(models, Mapping):
         return {str(name): model for name, model in models.items()}
     is_one = isinstance(models, str | Path) or callable(models) or not isinstance(models, Iterable)
     return {f"model {number}": model for number, model in enumerate([models] if is_one else models, 1)}
 
 
-def _one_model(location: str | Path, loader: Loader | None) -> Path:
-    first, *others = find_models([location], loader=loader is not None).values()
+def one_model(location: str | Path, *, loader: bool) -> Path:
+    first, *others = find_models([location], loader=loader).values()
     if others:
         raise InputError(f"{location}: holds several models. Give each under a name of its own.")
     return first
 
 
-def _write(name: str, model: Any, stem: Path) -> tuple[Path, Opener]:
-    import cloudpickle
-
+def keras_package_of(name: str, model: Any) -> ModuleType | None:
+    """`keras` or `tf_keras`; None for a PyTorch module. Anything else is refused."""
     keras = next((k for k in map(sys.modules.get, ("keras", "tf_keras")) if k and isinstance(model, k.Model)), None)
     if not (keras or ("torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module))):
         raise InputError(f"{name} is a {type(model).__name__}. Give a path, a Keras model or a PyTorch module.")
+    return keras
+
+
+def own_classes(model: Any) -> dict[str, type]:
+    """Those of a Keras model's layers that are not Keras's, as `load_model` takes them."""
+    return {kind.__name__: kind for kind in _classes_in(model) if "keras" not in kind.__module__.split(".")[0]}
+
+
+def _write(name: str, model: Any, stem: Path) -> tuple[Path, Opener]:
+    import cloudpickle
+
+    keras = keras_package_of(name, model)
     path = stem.with_suffix(".keras" if keras else ".pt")
     try:
         if keras is None:
@@ -76,8 +88,7 @@ def _write(name: str, model: Any, stem: Path) -> tuple[Path, Opener]:
         model.save(path)
     except Exception as error:  # saving runs whatever the model defines
         raise InputError(f"{name} cannot be sent to a worker ({error}). Save its weights, and give a loader.") from None
-    own_classes = {kind.__name__: kind for kind in _classes_in(model) if "keras" not in kind.__module__.split(".")[0]}
-    return path, functools.partial(_load_keras, keras.__name__, own_classes)
+    return path, functools.partial(_load_keras, keras.__name__, own_classes(model))
 
 
 def _classes_in(layer: Any) -> set[type]:
@@ -95,5 +106,5 @@ def _unpickle(path: Path) -> Any:
     return pickle.loads(path.read_bytes())
 
 
-def _load_keras(package: str, own_classes: dict[str, type], path: Path) -> Any:
-    return importlib.import_module(package).models.load_model(path, own_classes, compile=False, safe_mode=False)
+def _load_keras(package: str, classes: dict[str, type], path: Path) -> Any:
+    return importlib.import_module(package).models.load_model(path, classes, compile=False, safe_mode=False)

@@ -26,7 +26,7 @@ MANIFEST = ".pgdl-manifest"
 _LOCK = ".pgdl-lock"
 _DRAFTS = ".pgdl-drafts"
 
-Contents = Mapping[str, str | bytes]  # by path below the folder
+Contents = Mapping[str, str | bytes | Path]  # by path below the folder: the contents, or a file to copy
 
 
 @dataclass(frozen=True)
@@ -142,11 +142,15 @@ class OutputFolder:
         write_whole(self.path / MANIFEST, json.dumps({"version": 1, "files": list(map(asdict, files))}, indent=1))
 
 
-def _write_draft(folder: Path, name: str, group: str, content: str | bytes) -> _Written:
-    data = content.encode() if isinstance(content, str) else content
+def _write_draft(folder: Path, name: str, group: str, content: str | bytes | Path) -> _Written:
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    with (folder / name).open("wb") as file:
-        file.write(data)
+    with (folder / name).open("w+b") as file:
+        if isinstance(content, Path):
+            with content.open("rb") as original:
+                shutil.copyfileobj(original, file)
+        else:
+            file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())  # a network file system may report a full disk no sooner
-    return _Written(name, group, hashlib.sha256(data).hexdigest())
+        file.seek(0)
+        return _Written(name, group, hashlib.file_digest(file, "sha256").hexdigest())

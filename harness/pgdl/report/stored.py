@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,8 +20,10 @@ class StoredMeasure:
     results: list[Result]
 
 
-def read_stored(locations: str | Path | Iterable[str | Path], tasks: Sequence[str]) -> list[StoredMeasure]:
-    """A folder of `.predict` files is one measure, and so is each such folder inside it."""
+def read_stored(
+    locations: str | Path | Iterable[str | Path], tasks: Mapping[str, Sequence[str]]
+) -> list[StoredMeasure]:
+    """A folder of `.predict` files is one measure, and so is each such folder inside it. `tasks` has their models."""
     found: dict[str, StoredMeasure] = {}
     recorded_at = functools.cache(recorded_in)
     for path in map(Path, [locations] if isinstance(locations, str | Path) else locations):
@@ -41,14 +43,14 @@ def read_stored(locations: str | Path | Iterable[str | Path], tasks: Sequence[st
             recorded = recorded_at(folder) + siblings
             results = []
             for file in files:
-                bare = results_from_file(name, file.stem, file)
+                bare = results_from_file(name, file.stem, file, tasks[file.stem])
                 results += [replace(result, measure=name) for result in record_of(bare, recorded) or bare]
             found[name] = StoredMeasure(name, folder, results)
     return list(found.values())
 
 
-def results_from_file(measure: str, task: str, path: Path) -> list[Result]:
-    if not (values := read_predictions(path)):
+def results_from_file(measure: str, task: str, path: Path, models: Sequence[str]) -> list[Result]:
+    if not (values := read_predictions(path, models)):
         raise InputError(f"{path}: gives no values. Write one for each model.")
     origin, outside_rule = {"source": digests.of_file(path)}, is_outside_rule(path)
     results = []

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pgdl.backends.startup import chosen_backend
+from pgdl.data.scaling import AS_GIVEN, Scaling
 from pgdl.data.snapshots import Snapshot
 from pgdl.data.sources import Source
 from pgdl.errors import InputError
@@ -25,6 +26,8 @@ class ModelGroup:
     models: Mapping[str, Path]
     train: Source
     unlabelled: Callable[[], Source] | None = None  # called only for an entry that wants such inputs
+    scalings: Mapping[str, Scaling] = field(default_factory=dict)  # of the data, for models that take another
+    without_loader: str | None = None  # what to say if no loader is given, where the models need one
     backend: str | None = None  # for those of its models that can run on any; by default the user's choice
 
 
@@ -89,9 +92,13 @@ class Planner:
         self._harness, self._libraries = digests.of_harness(), digests.of_libraries()
         self._data = functools.cache(self._look_at_data)
         self._unlabelled = functools.cache(_unlabelled_source)
+        self._scaled = functools.cache(Source.scaled)
 
     def jobs(self, groups: Sequence[ModelGroup], entries: Iterable[Entry], seed: int) -> list[Job]:
         """One for each entry, group and model, in that order."""
+        for group in groups:
+            if group.without_loader and not self._loader:
+                raise InputError(group.without_loader)
         models = {group: [self._look_at_model(*named) for named in group.models.items()] for group in groups}
         return [
             self._job(entry, group, model, seed) for entry in entries for group in groups for model in models[group]
@@ -101,8 +108,9 @@ class Planner:
         return digests.of_value(["describe", entry.source, entry.settings, self._harness, self._libraries])
 
     def _job(self, entry: Entry, group: ModelGroup, model: PlannedModel, seed: int) -> Job:
-        train = self._data(group.train)
-        unlabelled = self._data(self._unlabelled(group)) if entry.unlabelled else None
+        scaling = group.scalings.get(model.name, AS_GIVEN)
+        train = self._data(self._scaled(group.train, scaling))
+        unlabelled = self._data(self._scaled(self._unlabelled(group), scaling)) if entry.unlabelled else None
         backend = "tensorflow" if entry.kind == "kit" else model.backend or group.backend or chosen_backend()
         provenance = {
             "seed": seed,

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from pgdl.errors import InputError
-from pgdl.importers.files import ModelFiles
+from pgdl.importers.files import ModelFiles, anonymous_name
 from pgdl.plugins.authored import LIBRARY_FOLDERS
 from pgdl.running.entries import Entry
 from pgdl.running.evaluation import Evaluator
@@ -112,10 +112,7 @@ class Sandbox:
             else:
                 earlier.unlink()
         for file in ModelFiles.at(model).existing():
-            if model.is_dir() or (model.suffix.lower() == ".onnx" and file != model):  # which it finds by name
-                copy = self._inbox / file.relative_to(model if model.is_dir() else model.parent)
-            else:
-                copy = self._inbox / f"model{file.suffix}"
+            copy = self._inbox / anonymous_name(model, file)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
 

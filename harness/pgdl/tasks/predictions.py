@@ -20,11 +20,11 @@ MARK_TEXT = "The measure behind these values saw unlabelled test inputs.\n"
 KIT_SCORES = "scores.txt"
 
 
-def read_predictions(path: Path) -> dict[str, float | None]:
+def read_predictions(path: Path, models: Collection[str] = ()) -> dict[str, float | None]:
     document = read_json(path)
     if not isinstance(document, dict):
         raise InputError(f"{path}: must be a JSON object from model_<id> to a number. Correct the file.")
-    return {model: _value(value, model, path) for model, value in by_model(document, path).items()}
+    return {model: _value(value, model, path) for model, value in by_model(document, path, models).items()}
 
 
 def predict_files(home: str, task: str, values: Mapping[str, float | None], *, outside_rule: bool) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """`model_configs.json`."""
 
 import json
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,6 +36,7 @@ class _Hyperparameter(Section, frozen=True):
 class _Entry(Section, frozen=True):
     hparams: Annotated[dict[str, _Hyperparameter], BeforeValidator(lower_keys), Field(max_length=MAX_HYPERPARAMETERS)]
     metrics: _Metrics
+    own_name: bool = False  # the key is the model's whole name, and not the id in `model_<id>`
 
 
 def load_reference(task: Path) -> Reference:
@@ -47,7 +49,8 @@ def load_reference(task: Path) -> Reference:
 
 
 def read_reference(path: Path) -> Reference:
-    entries = by_model(validate(dict[str, _Entry], read_json(path), path), path)
+    entries = validate(dict[str, _Entry], read_json(path), path)
+    entries = by_model(entries, path, [key for key, entry in entries.items() if entry.own_name])
     if not entries:
         raise InputError(f"{path}: lists no model. Add an entry for each.")
     names = sorted({name for entry in entries.values() for name in entry.hparams})
@@ -64,12 +67,21 @@ def read_reference(path: Path) -> Reference:
     )
 
 
-def by_model(entries: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Entries under `model_<id>`, in natural order, whether or not the file has that prefix."""
+def reference_entry(
+    hyperparameters: Mapping[str, Any], train_accuracy: float, test_accuracy: float, test_size: int | None
+) -> dict[str, Any]:
+    """As `read_reference` reads it, for a model that keeps its own name."""
+    metrics = {"train_acc": train_accuracy, "test_acc": test_accuracy} | ({"test_size": test_size} if test_size else {})
+    hparams = {name: {"current_value": value} for name, value in hyperparameters.items()}
+    return {"own_name": True, "hparams": hparams, "metrics": metrics}
+
+
+def by_model(entries: dict[str, Any], path: Path, known: Collection[str] = ()) -> dict[str, Any]:
+    """Entries under `model_<id>`, in natural order, whether or not the file has that prefix. `known` names stay."""
     named: dict[str, Any] = {}
     for key, entry in entries.items():
-        key = key.strip()
-        model = f"model_{key[6:] if key.lower().startswith('model_') else key}"
+        bare = key.strip()
+        model = key if key in known else f"model_{bare[6:] if bare.lower().startswith('model_') else bare}"
         if model in named:
             raise InputError(f"{path}: has two entries for {model}. Remove one.")
         named[model] = entry

@@ -5,7 +5,6 @@ from typing import Unpack
 import pandas as pd
 
 from pgdl.data.examples import Data
-from pgdl.formats.documents import children
 from pgdl.network.network import Network
 from pgdl.plugins.measure import measure
 from pgdl.report.files import frame_of
@@ -36,7 +35,7 @@ def check_task(tasks: Locations = None, *, tolerance: float = 0.005, **running: 
     opened = find_tasks(tasks)
     references = {task.name: load_reference(task.path) for task in opened if reference_file(task.path)}
     for task in opened:
-        if children(task.path / "dataset_1" / "test"):
+        if task.has_test_data:
             task.test_source().check()
     defaults: Running = {"time_limit": 24 * 3600}
     with Runner(Options(**defaults | running | {"cache": False})) as runner:

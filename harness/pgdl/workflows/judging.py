@@ -87,6 +87,11 @@ class Judge:
         ]
 
     @property
+    def models(self) -> dict[str, tuple[str, ...]]:
+        """By task."""
+        return {name: scorer.reference.models for name, scorer in self.scorers.items()}
+
+    @property
     def bins(self) -> dict[str, dict[str, list[str]]]:
         """For each task that has continuous hyperparameters, the ranges into which each was put."""
         return {name: bins for name, scorer in self.scorers.items() if (bins := scorer.reference.bins())}

@@ -11,6 +11,7 @@ import pandas as pd
 from pgdl.errors import InputError
 from pgdl.formats.documents import children
 from pgdl.formats.locations import BUNDLED
+from pgdl.formats.manifest import read_manifest
 from pgdl.progress import note
 from pgdl.report import files
 from pgdl.report.rows import EntryKind
@@ -122,7 +123,12 @@ def _admit(path: Path, scratch: Path, judge: Judge, entries: list[Entry], result
     # A lone file is named for its entry, and can only be for the one task.
     only_task = tasks[0] if contents.is_file() and len(tasks) == 1 else None
     by_task = {only_task or file.stem: file for file in ready}
-    found = [r for task in tasks if task in by_task for r in results_from_file(path.name, task, by_task[task])]
+    found = [
+        result
+        for task, models in judge.models.items()
+        if task in by_task
+        for result in results_from_file(path.name, task, by_task[task], models)
+    ]
     if not found:
         raise InputError(f"{path}: has values for none of the tasks. Put a <task>{SUFFIX} for each in a folder.")
     for task in tasks:
@@ -134,6 +140,7 @@ def _admit(path: Path, scratch: Path, judge: Judge, entries: list[Entry], result
 def _confinement(tasks: Sequence[Path], others: Sequence[Path]) -> Confinement:
     references = [file for task in tasks if (file := reference_file(task))]
     linked = [path for task in tasks for path in task.glob("dataset_1/*/*") if path.is_symlink()]
+    linked += [path for task in tasks if (manifest := read_manifest(task)) for path in manifest.linked_paths(task)]
     hidden = [*tasks, *references, *(task / "dataset_1" / "test" for task in tasks), *linked, *others]
     specs = [importlib.util.find_spec(name) for name in ("pgdl", "pgdl_measures")]
     libraries = [folder for spec in specs if spec for folder in spec.submodule_search_locations or ()]

@@ -14,7 +14,8 @@ from pgdl.data.scaling import AS_GIVEN, Scaling
 from pgdl.data.sources import DataLike, Source, find_source
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few
-from pgdl.importers.live import Models, gathering
+from pgdl.formats.manifest import read_manifest
+from pgdl.importers.live import Models, by_name, gathering
 from pgdl.report import files
 from pgdl.running.entries import Entry, Specs
 from pgdl.running.options import Options, Running
@@ -23,7 +24,7 @@ from pgdl.running.results import Result
 from pgdl.running.runner import Runner
 from pgdl.scoring.ranking import ranking_quality
 from pgdl.tasks.reference import load_reference
-from pgdl.tasks.task import reference_file
+from pgdl.tasks.task import open_task, reference_file
 from pgdl.workflows.fitness import AS_DECLARED, Fitness, assess, require_alike
 from pgdl.workflows.judging import provenance
 from pgdl.workflows.ranking_rows import Evidence, make_ranking
@@ -63,11 +64,12 @@ def rank(
     """
     with gathering(models, keywords.get("loader")) as gathered:
         keywords["loader"] = gathered.loader
-        return _rank(gathered.paths, train, measures, unlabelled, repeats, out, keywords)
+        return _rank(gathered.paths, _imported_task(models), train, measures, unlabelled, repeats, out, keywords)
 
 
 def _rank(
     paths: dict[str, Path],
+    imported: Path | None,
     train: DataLike,
     measures: Specs | None,
     unlabelled: DataLike,
@@ -79,8 +81,8 @@ def _rank(
     reading: Any = {key: value for key, value in keywords.items() if key not in running}
     options, folder = Options(**running), files.reserve_report(out, "ranking")
     homes = {path.absolute().parent for path in paths.values()}
-    home = homes.pop() if len(homes) == 1 else None
-    if train is None and not (home and (home / "dataset_1").is_dir()):
+    home = imported or (homes.pop() if len(homes) == 1 else None)
+    if train is None and not imported and not (home and (home / "dataset_1").is_dir()):
         raise InputError("the models are not those of one task. Give their training data with --train.")
     if repeats < 1:
         raise InputError(f"repeats is {repeats}. Give 1 or more.")
@@ -123,6 +125,13 @@ def _rank(
         charts = {"ranking": files.plain_data(ranking.rows), "measures": ranking.measures, "test_accuracy": truth}
         files.write_report(folder, "ranking", frame, charts)
     return frame
+
+
+def _imported_task(models: Models) -> Path | None:
+    """Its folder, if `models` name one such task and nothing else. Its sources are checked."""
+    (first, *others) = by_name(models).values()
+    is_task = not others and isinstance(first, str | Path) and read_manifest(Path(first).expanduser())
+    return open_task(first).path if is_task else None
 
 
 def _group(models: dict[str, Path], train: Source, extra: Source | None, scaling: Scaling) -> ModelGroup:

@@ -128,7 +128,7 @@ def _scoring(
     """The run stays open while the caller writes its files, so that it can be resumed if that fails."""
     specs = listed(measures)
     judge = Judge(task_folders(tasks, reference_suffices=not specs), metric, target, options.seed, permutations)
-    stored = read_stored(predictions, list(judge.scorers)) if predictions else []
+    stored = read_stored(predictions, judge.models) if predictions else []
     folder = None if out is None else ResultsFolder(out, stored)
 
     def check_before_running(labels: Sequence[str], sweeps: Sequence[Sweep]) -> None:

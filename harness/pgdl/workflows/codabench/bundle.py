@@ -5,6 +5,7 @@ import importlib.metadata
 import io
 import json
 import shlex
+import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from pgdl.importers.files import ModelFiles
 from pgdl.network.importing import GROUP as IMPORTERS
 from pgdl.progress import note
 from pgdl.running.digests import files_below
+from pgdl.tasks.importing.exporting import exported_files
 from pgdl.tasks.task import REFERENCE_FILE, Locations, Task, find_tasks, reference_file
 from pgdl.workflows.codabench.programs import column_key
 from pgdl.workflows.codabench.seal import require_replaceable, seal
@@ -82,7 +84,7 @@ def export_task(
             bundle.writestr("competition.yaml", json.dumps(competition, indent=2, ensure_ascii=False))  # JSON is YAML
             bundle.writestr("overview.md", _OVERVIEW.format(limits=limits))
             bundle.writestr("terms.md", _TERMS)
-            bundle.writestr("Dockerfile", _dockerfile())
+            bundle.writestr("Dockerfile", _dockerfile(opened))
             Image.new("RGB", (128, 128), "#1f5f8b").save(logo := io.BytesIO(), "PNG")
             bundle.writestr("logo.png", logo.getvalue())
             ingest = f"ingest /app/input_data /app/ingested_program /app/output {time_limit:g}"
@@ -96,6 +98,11 @@ def export_task(
 
 
 def _add_task(bundle: zipfile.ZipFile, task: Task) -> None:
+    if task.manifest:
+        with tempfile.TemporaryDirectory(prefix="pgdl-export-") as scratch:
+            for name, file in exported_files(task, Path(scratch)).items():
+                bundle.write(file, name)
+        return
     models = [file for model in task.models.values() for file in ModelFiles.at(model).existing()]
     for file in [*models, *task.train.files]:
         bundle.write(file, Path("input_data", task.name, file.relative_to(task.path)))
@@ -165,6 +172,8 @@ def _add_program(bundle: zipfile.ZipFile, folder: str, arguments: str) -> None:
     bundle.writestr(f"{folder}/metadata.yaml", f"command: python3 /app/program/run.py {arguments}\n")
 
 
-def _dockerfile() -> str:
-    needed = [line for line in importlib.metadata.requires("pgdl") or () if "extra ==" not in line]
+def _dockerfile(tasks: list[Task]) -> str:
+    backends = {ModelFiles.at(model).backend for task in tasks for model in task.models.values()}
+    requirements = [line.partition(";") for line in importlib.metadata.requires("pgdl") or ()]
+    needed = [name for name, _, extra in requirements if not extra or ("torch" in backends and "torch" in extra)]
     return f"FROM python:3.11-slim\nRUN pip install --no-cache-dir {shlex.join([*needed, 'scikit-learn'])}\n"

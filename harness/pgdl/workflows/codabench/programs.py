@@ -51,7 +51,7 @@ def score(reference: Path, predictions: Path, output: Path) -> None:
     results = []
     for task, scorer in judge.scorers.items():
         try:
-            found = results_from_file(ENTRY, task, predictions / f"{task}{SUFFIX}")
+            found = results_from_file(ENTRY, task, predictions / f"{task}{SUFFIX}", scorer.reference.models)
             judge.require_known(task, [result.model for result in found], "which the submission names")
         except InputError as error:
             found = [Result(ENTRY, task, model, "missing", reason=str(error)) for model in scorer.reference.models]
