@@ -1,16 +1,25 @@
 import gzip
 import os
 import pickle
+import shutil
 
 import keras
 import numpy as np
 import pytest
 
 import pgdl
-from helpers import run, run_json, write
+from helpers import ROOT, measure_file, run, run_json, small_task, write
+from pgdl.data.sources import find_source
 from pgdl.importers.files import ModelFiles, find_models
 from pgdl.network.fitting import conform
+from pgdl.running import supervisor
+from pgdl.running.entries import path_entry
+from pgdl.running.options import Options
+from pgdl.running.plan import ModelGroup
+from pgdl.running.runner import Runner
+from pgdl.running.sandbox import Confinement
 
+onnx = pytest.importorskip("onnx")
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore")
 RNG = np.random.default_rng(0)
@@ -18,7 +27,7 @@ X = RNG.normal(size=(60, 4)).astype(np.float32)
 KERNEL = RNG.normal(size=(4, 3)).astype(np.float32)
 Y = (X @ KERNEL).argmax(axis=1)
 LOADER = """
-import json, pathlib, torch
+import os, torch
 
 def load(path):
     if path.suffix != ".pt":
@@ -26,14 +35,13 @@ def load(path):
     from shapes import build
     model = build()
     model.load_state_dict(torch.load(path, weights_only=True))
-    model.weight.data *= json.loads(pathlib.Path(__file__).with_name("gain.json").read_text())
-    return model
+    return torch.nn.Sequential(torch.nn.Hardtanh(max_val=float(c)), model) if (c := os.getenv("CEILING")) else model
 """
 
 
-def linear(gain=1.0):
+def linear():
     model = torch.nn.Linear(4, 3)
-    model.load_state_dict({"weight": torch.from_numpy(gain * KERNEL.T), "bias": torch.zeros(3)})
+    model.load_state_dict({"weight": torch.from_numpy(KERNEL.T), "bias": torch.zeros(3)})
     return model
 
 
@@ -51,34 +59,50 @@ def dense(*before):
 @pytest.fixture
 def loader(tmp_path):
     write(tmp_path / "code" / "shapes.py", "import torch\ndef build(): return torch.nn.Linear(4, 3)")
-    write(tmp_path / "code" / "gain.json", "1")
     return f"{write(tmp_path / 'code' / 'load.py', LOADER)}:load"
 
 
-def test_three_formats_share_a_ranking_and_the_cache_follows_all_that_the_loader_reads(tmp_path, loader):
+def test_three_formats_share_a_ranking(tmp_path, loader):
     (models := tmp_path / "models").mkdir()
     torch.save(linear().state_dict(), models / "a.pt")
     dense().save(models / "b.keras")
     torch.onnx.export(linear(), (torch.zeros(1, 4),), models / "c.onnx", dynamo=False)
-
-    def values(where, **options):
-        frame = pgdl.rank(where, (X, Y), "inverse-margin", repeats=1, jobs=1, loader=loader, **options)
-        assert frame.status.eq("ok").all(), frame.reason.tolist()
-        return frame.value.tolist()
-
-    first, *others = values(models)
+    first, *others = pgdl.rank(models, (X, Y), "inverse-margin", repeats=1, debug=True, loader=loader).value
     assert others == pytest.approx([first] * 2, rel=1e-4)
-    from pgdl.running import pool
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pool.LocalPool, "work_through", lambda *_: pytest.fail("computed"))
-        assert values(models / "a.pt") == pytest.approx([first], rel=1e-4)
-        for name in ("load.py", "shapes.py", "gain.json"):
-            file = tmp_path / "code" / name
-            file.write_text((text := file.read_text()) + "\n")
-            with pytest.raises(pytest.fail.Exception, match="computed"):
-                values(models / "a.pt")
-            file.write_text(text)
+
+def test_results_are_reused_only_for_the_same_network_and_source(tmp_path, loader, monkeypatch):
+    torch.save(linear().state_dict(), tmp_path / "a.pt")
+    group = ModelGroup("", {"a": tmp_path / "a.pt"}, find_source((X, Y)))
+    monkeypatch.setattr(supervisor, "_Unconfined", lambda *_: supervisor._InThisProcess())  # which is quicker
+
+    def is_cached():
+        with Runner(Options(loader=loader, jobs=1)) as runner:
+            (result,) = runner.run([group], runner.entries("parameter-count"))
+        assert result.status == "ok", result.reason
+        return result.cached
+
+    assert [is_cached(), is_cached()] == [False, True]
+    for ceiling in ("0.5", "0.6"):  # which differ in no weight and no node
+        monkeypatch.setenv("CEILING", ceiling)
+        assert not is_cached()
+    for name in ("load.py", "shapes.py"):
+        with (tmp_path / "code" / name).open("a") as file:
+            file.write("\n")
+        assert not is_cached()
+
+
+def test_a_pytorch_worker_has_no_tensorflow_and_a_keras_worker_no_pytorch(tmp_path, bubblewrap):
+    task = small_task(tmp_path, ["model_0", "model_1"])
+    shutil.rmtree(task / "model_1")
+    (task / "model_1" / "weights").mkdir(parents=True)
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 10))
+    torch.onnx.export(module, (torch.zeros(1, 1, 28, 28),), file := task / "model_1" / "m.onnx", dynamo=False)
+    onnx.save(onnx.load(file), file, save_as_external_data=True, location="weights/all")
+    entry = measure_file(tmp_path / "entry.py", "return ('tensorflow' in sys.modules) + 2.0 * ('torch' in sys.modules)")
+    with Runner(Options(jobs=1), confinement=Confinement((str(ROOT / "harness" / "pgdl"),), ())) as runner:
+        results = runner.run([pgdl.open_task(task).group()], [path_entry(entry, runner.scratch)])
+    assert [(result.value, result.reason) for result in results] == [(1, None), (2, None)]
 
 
 def test_live_models_and_a_dataset_reach_the_workers(tmp_path):
@@ -93,7 +117,7 @@ def test_live_models_and_a_dataset_reach_the_workers(tmp_path):
     torch.save(linear().state_dict(), tmp_path / "m.pt")
     models = {"module": Local(), "keras": dense(Doubling()), "file": tmp_path / "m.pt"}
     dataset = torch.utils.data.TensorDataset(torch.from_numpy(X), torch.from_numpy(Y))
-    frame = pgdl.rank(models, dataset, "parameter-count", repeats=1, jobs=1, loader=lambda path: linear())
+    frame = pgdl.rank(models, dataset, "parameter-count", repeats=1, jobs=1, cache=False, loader=lambda path: linear())
     assert dict(zip(frame.model, frame.train_accuracy, strict=True)) == dict.fromkeys(models, 1.0)
 
 

@@ -37,7 +37,7 @@ class Evaluator:
     def __init__(self) -> None:
         self._code = EntryCode()
         self._modules: dict[str, str] = {}  # the author's that were imported here, as in `Reply.modules`
-        self._loader_at = functools.cache(functools.partial(receive_loader, read=self._modules))
+        self._loader_at = functools.cache(receive_loader)
         self._import_path = list(sys.path)
         self._entry_folders: set[Path] = set()
         self._entry_ambience: Ambience | None = None

@@ -3,18 +3,20 @@
 import contextlib
 import functools
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from pgdl.backends.startup import keras_environment
 from pgdl.errors import InputError
 from pgdl.plugins import catalogue
 from pgdl.progress import note, progress
-from pgdl.running import machine
+from pgdl.running import digests, machine
 from pgdl.running.cache import Cache, cache_folder
 from pgdl.running.entries import Entry, Specs, function_entry, resolve, return_adapter
-from pgdl.running.loading import SentLoader
+from pgdl.running.loading import SentLoader, digest_of_network
 from pgdl.running.messages import Reply, Request
 from pgdl.running.options import Options
 from pgdl.running.plan import Job, ModelGroup, PlannedData, Planner
@@ -76,6 +78,7 @@ class Runner:
         self._published = functools.cache(self._publish)
         self._workers: LocalPool | Cluster | None = None
         self._runs: list[Reuse] = []
+        self._loaded: dict[Path, str] = {}  # the digest of the network that the loader gave for each model
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as exits:
@@ -103,7 +106,7 @@ class Runner:
         rules: Rules | None = None,
     ) -> list[Result]:
         """A result for each entry, group and model, in that order."""
-        jobs = self._planner.jobs(groups, entries, self.options.seed if seed is None else seed)
+        jobs = self._plan(groups, entries, self.options.seed if seed is None else seed)
         cached, computed = self._answer(jobs, rules or Rules(), "Measuring")
         return [_result(job, cached.get(job) or computed.get(job) or _SKIPPED, cached=job in cached) for job in jobs]
 
@@ -117,7 +120,7 @@ class Runner:
         holds the group's unlabelled inputs, if it has any.
         """
         entry = function_entry(function, arguments, unlabelled=group.unlabelled is not None)
-        jobs = self._planner.jobs([group], [entry], seed=0)
+        jobs = self._plan([group], [entry], seed=0)
         cached, computed = self._answer(jobs, Rules(), title)
         adapter, replies = return_adapter(function), cached | computed
         applied = {}
@@ -131,6 +134,22 @@ class Runner:
         """One of pgdl's own functions, in a worker of its own, so that this process need not import Keras."""
         with contextlib.closing(Worker(self.scratch, keras_environment())) as worker:
             return worker.call(function, *arguments)
+
+    def _plan(self, groups: Sequence[ModelGroup], entries: Sequence[Entry], seed: int) -> list[Job]:
+        """With a loader, each key also stands for the network that the loader gives in this run."""
+        jobs = self._planner.jobs(groups, entries, seed)
+        if not (self.options.loader and self.options.cache and not self.options.debug):
+            return jobs
+        openings = self._planner.jobs(groups, [function_entry(digest_of_network, {}, unlabelled=False)], seed=0)
+        openings = [job for job in openings if job.model.path not in self._loaded]
+        for job, reply in self._compute(openings, jobs, "Opening models", lambda _: True, self._show_output).items():
+            self._loaded[job.model.path] = reply.value if reply.status == "ok" else uuid.uuid4().hex
+        return [replace(job, key=digests.of_value([job.key, self._loaded[job.model.path]])) for job in jobs]
+
+    def _show_output(self, job: Job, reply: Reply) -> None:
+        speaker = job.model.name if job.entry.kind == "function" else f"{job.entry.label} on {job.model.name}"
+        for line in reply.output.splitlines() if self._echo else []:
+            note(f"{speaker}: {line}")
 
     def _describe(self, entry: Entry) -> list[dict[str, Any]]:
         key = self._planner.description_key(entry)
@@ -161,8 +180,7 @@ class Runner:
         def arrived(job: Job, reply: Reply) -> None:
             rules.observe(job, reply, cached=False)
             reuse.keep(job, reply)
-            for line in reply.output.splitlines() if self._echo else []:
-                note(f"{job.entry.label} on {job.model.name}: {line}")
+            self._show_output(job, reply)
 
         return cached, computed | self._compute(todo, jobs, title, rules.permit, arrived)
 
