@@ -9,7 +9,7 @@ import pytest
 
 import pgdl
 from helpers import small_task
-from pgdl.plugins.identity import identify
+from pgdl.inspection.identity import identify
 from pgdl.plugins.sharing import SharedFolder, sharing_through
 
 DATA = pgdl.Data(np.arange(12, dtype=np.float32).reshape(4, 3), np.array([0, 1, 0, 1]))

@@ -24,10 +24,12 @@ from .tasks.building.build import build_task as build_task
 from .tasks.fetching import fetch_task as fetch_task
 from .tasks.task import Task as Task
 from .tasks.task import open_task as open_task
+from .workflows.callback import MeasureCallback as MeasureCallback
 from .workflows.check_measure import check_measure as check_measure
 from .workflows.check_task import check_task as check_task
 from .workflows.check_task import list_tasks as list_tasks
 from .workflows.codabench.bundle import export_task as export_task
+from .workflows.evaluate import evaluate as evaluate
 from .workflows.import_task import import_task as import_task
 from .workflows.leaderboard import leaderboard as leaderboard
 from .workflows.rank import rank as rank

@@ -13,7 +13,7 @@ import click
 import pluggy
 
 from pgdl.errors import InputError, suggestion
-from pgdl.plugins.authored import importing_from_text
+from pgdl.inspection.authored import importing_from_text
 from pgdl.plugins.measure import Measure, measures_in, type_name
 
 GROUP = "pgdl"

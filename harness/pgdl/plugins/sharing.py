@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import cachetools
 
 from pgdl.data.examples import Data
-from pgdl.plugins.identity import identify
+from pgdl.inspection.identity import identify
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -15,7 +15,7 @@ from typing import Any
 from pgdl.backends.startup import chosen_backend
 from pgdl.errors import InputError
 from pgdl.formats.archives import MAX_MEMBERS
-from pgdl.plugins.authored import LIBRARY_FOLDERS
+from pgdl.inspection.authored import LIBRARY_FOLDERS
 
 _ALWAYS_USED = ("pgdl", "tensorflow", "keras", "tf_keras", "numpy", "scipy")
 

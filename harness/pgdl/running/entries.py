@@ -13,8 +13,8 @@ from pgdl.data.snapshots import Snapshot
 from pgdl.errors import InputError
 from pgdl.formats.archives import extract_submission
 from pgdl.formats.documents import children
+from pgdl.inspection.identity import identify
 from pgdl.plugins import catalogue as plugins
-from pgdl.plugins.identity import identify
 from pgdl.plugins.measure import Measure, measure
 from pgdl.running import digests
 from pgdl.running.sweeps import swept_settings

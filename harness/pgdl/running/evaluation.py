@@ -17,9 +17,9 @@ from pgdl.backends.startup import start_keras
 from pgdl.data.examples import Data
 from pgdl.data.published import open_published
 from pgdl.errors import InputError, Undefined, Unsupported
+from pgdl.inspection.authored import importing_from_text
 from pgdl.network.fitting import conform
 from pgdl.network.network import Network
-from pgdl.plugins.authored import importing_from_text
 from pgdl.plugins.sharing import SharedFolder, sharing_through
 from pgdl.running.ambience import Ambience
 from pgdl.running.failures import reply_for_error, reply_for_value

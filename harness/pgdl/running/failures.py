@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pgdl.errors import InputError, Undefined, Unsupported
-from pgdl.plugins.authored import LIBRARY_FOLDERS
+from pgdl.inspection.authored import LIBRARY_FOLDERS
 from pgdl.running.messages import OUTPUT_KEPT, Reply
 
 _DISTRIBUTIONS = {

@@ -13,8 +13,8 @@ from typing import Any
 
 from pgdl.data.examples import Data
 from pgdl.errors import InputError
+from pgdl.inspection.authored import importing_from_text
 from pgdl.network.network import Network
-from pgdl.plugins.authored import importing_from_text
 from pgdl.plugins.catalogue import load_plugin
 from pgdl.plugins.measure import Measure, measures_in
 from pgdl.running.entries import KIT_FILE, Entry, describe, return_adapter

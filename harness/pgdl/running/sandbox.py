@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pgdl.errors import InputError
 from pgdl.importers.files import ModelFiles, anonymous_name
-from pgdl.plugins.authored import LIBRARY_FOLDERS
+from pgdl.inspection.authored import LIBRARY_FOLDERS
 from pgdl.running.entries import Entry
 from pgdl.running.evaluation import Evaluator
 from pgdl.running.messages import OUTPUT_KEPT, Reply, Request, Stage

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from pgdl.errors import InputError
-from pgdl.plugins.authored import is_authored_module, names_in
+from pgdl.inspection.authored import is_authored_module, names_in
 from pgdl.plugins.measure import Measure
 from pgdl.progress import note
 

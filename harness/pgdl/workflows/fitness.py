@@ -50,12 +50,11 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
     """
     scaling, misreading = AS_GIVEN, None
     is_declared = network.origin.declared.preprocessing_for(data) is not None
-    if not (scale_given or is_declared) and not takes_tokens(network) and not data.fields:
-        scale, better = _best_scaling(network, data)
-        if data.encoding.pixel_range:
-            scaling = better
-        elif scale:
-            misreading = f"wrong scale: it fits the inputs {better.name}, not as given. Pass --scale={scale}"
+    scale, better = fitting_scale(network, data, scale_given=scale_given)
+    if data.encoding.pixel_range:
+        scaling = better
+    elif scale:
+        misreading = f"wrong scale: it fits the inputs {better.name}, not as given. Pass --scale={scale}"
     fed = conform(network, scaled(data, scaling))
     sample = fed.sample(SAMPLES)
     predicted = network.logits(sample.inputs).argmax(axis=1)
@@ -71,6 +70,14 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
         and data.inputs.resized(data.shape) is not None
         and not set(data.shape[:2]) <= set(fed.stored_shape or ()),
     )
+
+
+def fitting_scale(network: Network, data: Data, *, scale_given: bool) -> tuple[str | None, Scaling]:
+    """The usual scale that the model fits, and what the user would call it; as given, where there is no choice."""
+    is_declared = network.origin.declared.preprocessing_for(data) is not None
+    if scale_given or is_declared or takes_tokens(network) or data.fields:
+        return None, AS_GIVEN
+    return _best_scaling(network, data)
 
 
 def scaled(data: Data, scaling: Scaling) -> Data:

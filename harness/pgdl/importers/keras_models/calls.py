@@ -8,6 +8,7 @@ from keras import tree
 
 from pgdl.backends.tensors import Tensor, ops
 from pgdl.importers.keras_models import dialects
+from pgdl.importers.keras_models.state import LiveLayer
 from pgdl.network.operations import Constant, Operation, Tensors
 
 # These compute with state that is neither in their weights nor in their config.
@@ -80,16 +81,16 @@ class _Unique:
 
 
 def _identity(operation: Any) -> Hashable:
-    """Equal for operations that can share a trace. One with code or state of its own shares with no other."""
+    """Equal for operations that can share a trace. One with code or state of its own shares only with itself."""
     for part in dialects.layers_in(operation) or [operation]:
         functions = [value for name, value in vars(part).items() if name.endswith("activation") and callable(value)]
         builtin = dialects.is_builtin(type(part)) and dialects.builtin_name(part) not in (None, *_HIDDEN_STATE)
         if not builtin or not all(map(dialects.is_builtin, functions)):
-            return _Unique()
+            return LiveLayer.of(operation)
     try:
         return type(operation), _hashable(operation.get_config())
     except NotImplementedError:
-        return _Unique()
+        return LiveLayer.of(operation)
 
 
 def _hashable(value: Any) -> Hashable:

@@ -52,6 +52,7 @@ class Function(Operation):
     """An activation that we have no name for."""
 
     function: Callable[[Any], Any]
+    state: str  # a digest of what it takes from around it, which may change while a model trains
 
     def __call__(self, inputs: operations.Tensors, weights: operations.Tensors) -> Any:
         return self.function(inputs[0])

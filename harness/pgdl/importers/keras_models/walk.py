@@ -17,6 +17,7 @@ from pgdl.importers.draft import Draft
 from pgdl.importers.keras_models import dialects, opening, rules
 from pgdl.importers.keras_models.attention import lower_attention
 from pgdl.importers.keras_models.calls import InputSlot, KerasCall, WeightSlot
+from pgdl.inspection.identity import identify
 from pgdl.network.graph import Kind, Node
 from pgdl.network.linear import Convolve
 from pgdl.network.operations import Constant, NotZero, Pick, Repeat
@@ -165,7 +166,7 @@ class Walk:
         if not dialects.is_layer(function):
             if dialects.is_keras2(place.layer):
                 self.draft.backend = "tensorflow"
-            return place.add("activation", rules.Function(function), fused=fused)
+            return place.add("activation", rules.Function(function, identify(function)), fused=fused)
         stand_in = like + 0
         self._note(stand_in, place.sources[0])
         node = self.node_of(self.call(function, (stand_in,), {}))

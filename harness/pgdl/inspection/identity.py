@@ -7,7 +7,7 @@ import io
 import pickle
 import sys
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -16,20 +16,23 @@ import numpy as np
 
 from pgdl.data.examples import Data
 from pgdl.data.rows import Rows, digest_of_array
-from pgdl.plugins.authored import is_authored_module, names_in
+from pgdl.inspection.authored import is_authored_module, names_in
 
 
-def identify(value: Any) -> str:
-    """Two values with one digest behave alike. Two that behave alike nearly always have one digest."""
+def identify(value: Any, stand_in: Callable[[Any], Any] = lambda _: None) -> str:
+    """Two values with one digest behave alike. Two that behave alike nearly always have one digest.
+
+    `stand_in` is asked about every object in the value. What it gives, unless that is None, is described instead.
+    """
     module = getattr(value, "__module__", None) if callable(value) else None
-    return _Describer(home_package=str(module).partition(".")[0]).digest(value)
+    return _Describer(home_package=str(module).partition(".")[0], stand_in=stand_in).digest(value)
 
 
 class _Describer:
     """It looks inside the code of the author's modules and of the home package. A library's is known by its name."""
 
-    def __init__(self, home_package: str) -> None:
-        self._home = home_package
+    def __init__(self, home_package: str, stand_in: Callable[[Any], Any]) -> None:
+        self._home, self._stand_in = home_package, stand_in
         self._met: dict[int, tuple[int, Any]] = {}  # by id: the order, and the object, so that no other gets its id
 
     def digest(self, value: Any) -> str:
@@ -51,6 +54,8 @@ class _Describer:
         if id(value) in self._met:  # it may contain itself
             return "again", self._met[id(value)][0]
         self._met[id(value)] = len(self._met), value
+        if (other := self._stand_in(value)) is not None:
+            return "stands in", self._describe(other)
         if type(value) in (list, dict):
             return type(value).__name__, self._describe(tuple(value.items() if type(value) is dict else value))
         return self._describe_object(value)
@@ -113,7 +118,7 @@ class _Describer:
         class Pickler(pickle.Pickler):
             def persistent_id(self, inner: Any) -> str | None:
                 is_special = isinstance(inner, FunctionType | type | ModuleType | Data | Rows)
-                if is_special:
+                if is_special or describer._stand_in(inner) is not None:
                     return describer.digest(inner)
                 if hasattr(type(inner), "get_weights"):  # the pickle of a Keras model holds the time of day
                     return describer.digest((type(inner), inner.get_config(), inner.get_weights()))
