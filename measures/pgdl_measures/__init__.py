@@ -16,7 +16,7 @@ from pgdl_measures import (
     spectra,
     transport,
 )
-from pgdl_measures.inspection.command import layers
+from pgdl_measures.layerwise.command import layers
 from pgdl_measures.pnml import commands, measures
 
 _MODULES = (

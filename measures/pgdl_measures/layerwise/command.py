@@ -7,8 +7,8 @@ import click
 
 import pgdl
 from pgdl import toolkit
-from pgdl_measures.inspection.figure import plot_layers
-from pgdl_measures.inspection.terms import MEANINGS, by_layer
+from pgdl_measures.layerwise.figure import plot_layers
+from pgdl_measures.layerwise.terms import MEANINGS, by_layer
 
 
 @click.command()

@@ -5,7 +5,7 @@ import pytest
 
 import pgdl
 from helpers import run, run_json
-from pgdl_measures.inspection import by_layer
+from pgdl_measures.layerwise import by_layer
 
 
 def test_the_columns_are_the_terms_of_the_measures():
