@@ -35,6 +35,7 @@ USUAL = ("commands", "authors", "measures", "pnml", "scale")  # the others need 
 @click.option("--texts", metavar="CSV", help="For `pretrained`: a table with no header, whose last column is English.")
 @click.option("--peers", "peer_folder", type=click.Path(path_type=Path), help="For `peers`: see time_peers.py.")
 @click.option("--resnet", metavar="FILE", help="For `peers`: ResNet-20's weights, as safetensors.")
+@click.option("--examples", type=int, help="For `pretrained`.")
 @click.option("--only", help="For `pretrained` and `peers`: just the cases with this in their names.")
 @click.option("--work", type=click.Path(path_type=Path), help="Keep the generated tasks here for the next run.")
 def main(parts, work, **options):

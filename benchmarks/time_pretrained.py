@@ -17,7 +17,7 @@ from pgdl.running.plan import ModelGroup
 from pgdl.running.runner import Runner
 from timing import heading, show, watched
 
-# With as many examples as the largest default sample takes on each.
+# With as many examples as the largest default sample takes on each; `--examples` sets fewer.
 MODELS = {
     "timm/resnet18.a1_in1k": 5000,
     "google/vit-base-patch16-224": 600,
@@ -32,9 +32,8 @@ def downloaded(name):
     return Path(snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
 
 
-def write_labelled(name, source, path):
+def write_labelled(name, source, path, count):
     """Labelled by the model's own predictions, so that it fits them as it would its training set."""
-    count = MODELS[name]
     if path.suffix == ".csv":
         texts = pd.read_csv(source, header=None).iloc[:count, -1]
         table = pd.DataFrame(
@@ -50,14 +49,14 @@ def write_labelled(name, source, path):
     save(net.logits(toolkit.conform(net, data).inputs).argmax(axis=1))
 
 
-def pretrained(work, cifar, texts, chosen, only, **_):
+def pretrained(work, cifar, texts, chosen, only, examples, **_):
     for name in (name for name in MODELS if not only or only in name):
-        is_text = "bert" in name
-        path = work / f"{Path(name).name}.{'csv' if is_text else 'npz'}"
+        is_text, count = "bert" in name, examples or MODELS[name]
+        path = work / f"{Path(name).name}-{count}.{'csv' if is_text else 'npz'}"
         if not path.exists():  # in a process of its own, whose memory is then gone
-            subprocess.run([sys.executable, __file__, name, texts if is_text else cifar, path], check=True)
+            subprocess.run([sys.executable, __file__, name, texts if is_text else cifar, path, str(count)], check=True)
         group = ModelGroup(name, {name: downloaded(name)}, find_source(path))
-        heading(name, "measure", "s", "peak MB", "value", "status")
+        heading(f"{name}, {count} examples", "measure", "s", "peak MB", "value", "status")
         with Runner(Options(cache=False)) as runner:
             for entry in runner.entries(chosen or "all"):
                 with watched() as whole:
@@ -67,4 +66,4 @@ def pretrained(work, cifar, texts, chosen, only, **_):
 
 if __name__ == "__main__":
     start_keras("torch")
-    write_labelled(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+    write_labelled(sys.argv[1], sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]))

@@ -70,7 +70,13 @@ class TorchBackend(Backend):
         return self.tensor(np.ascontiguousarray(np.moveaxis(array, -1, 0))).movedim(0, -1)
 
     def array(self, tensor: Tensor) -> Array:
-        return np.array(tensor.detach().cpu().numpy() if isinstance(tensor, torch.Tensor) else tensor)
+        if not isinstance(tensor, torch.Tensor):
+            return np.array(tensor)
+        borrowed = (
+            not tensor.untyped_storage().resizable()
+        )  # from NumPy, as the weights are, which must stay as they are
+        array: Array = tensor.detach().cpu().numpy()
+        return array.copy() if borrowed else array
 
     def compiled(
         self, function: Callable[..., Any], batched: Sequence[Tensor], shared: Any, *, brief: bool = False

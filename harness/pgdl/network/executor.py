@@ -66,7 +66,9 @@ class Executor:
             raise Undefined("there are no examples to run the network on")
         example_bytes = 4 * passes * sum(site.size for site in self._graph.sites)
         input_bytes = 4 * self._graph.sites[0].size
-        most = max(1, min(MAX_BATCH, BATCH_BYTES // example_bytes, MAX_INPUT_BYTES // input_bytes))
+        # Each batch reads all the weights, and may write as many gradients, so a large model needs more in each.
+        room = max(BATCH_BYTES, min(4 * sum(kernel.nbytes for kernel in self._weights.kernels), 8 * BATCH_BYTES))
+        most = max(1, min(MAX_BATCH, room // example_bytes, MAX_INPUT_BYTES // input_bytes))
         size = math.ceil(count / math.ceil(count / most))  # even batches: oneDNN and XLA prepare each size anew
         brief = count * self._graph.products < BRIEF_PRODUCTS
         shared_tensors, compiled = self.tensors(list(shared)), None
