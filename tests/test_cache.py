@@ -9,10 +9,11 @@ import pytest
 import pgdl
 from helpers import MODELS, imports_tensorflow, measure_file, run, run_json, small_task, write
 from pgdl.data.shards import write_shards
-from pgdl.running import cache, digests
+from pgdl.running import cache, digests, reuse
 from pgdl.running.entries import path_entry
+from pgdl.running.messages import Reply
 from pgdl.running.options import Options
-from pgdl.running.plan import Planner
+from pgdl.running.plan import PlannedData, Planner
 from pgdl.running.runner import Runner
 
 
@@ -170,3 +171,31 @@ def test_a_model_that_is_replaced_between_repeats_is_opened_and_hashed_again(tmp
         (second,) = runner.run(groups, entries)
     assert first.value != second.value
     assert first.provenance["model"] != second.provenance["model"]
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_one_look_at_many_data_files_serves_the_results_since_the_last(tmp_path, monkeypatch, edited):
+    task, looks, look = small_task(tmp_path), [], PlannedData.is_unchanged
+    monkeypatch.setattr(PlannedData, "is_unchanged", lambda data: looks.append(data) or look(data))
+    monkeypatch.setattr(reuse, "_SLOW_LOOK_SECONDS", -1)
+    monkeypatch.setattr(reuse, "_SHARE_SPENT_LOOKING", 1e-12)
+    with Runner(Options()) as runner:
+        planner = Planner(cache.Cache(enabled=True), confined=False)
+        jobs = planner.jobs([pgdl.open_task(task).group()], runner.entries("path-norm"), seed=0)
+        keeper = reuse.Reuse(runner.store, jobs, confined=False)
+        for job in jobs:
+            keeper.keep(job, Reply("ok", 1.0))
+        if edited:
+            (task / "dataset_1/train/shard_0.tfrecord").touch()
+        keeper.flush()
+        assert (len(looks), len(keeper.lasting())) == (2, 1 if edited else 6)
+
+
+def test_a_sweep_of_a_file_imports_it_once_to_list_it_and_once_in_each_worker(tmp_path):
+    source = f"""
+        import pgdl
+        with open({str(tmp_path / "log")!r}, "a") as log: log.write("x")
+        @pgdl.measure
+        def idea(net, data, k: int = 0): return k"""
+    results = pgdl.predict(small_task(tmp_path, MODELS[:1]), f"{write(tmp_path / 'idea.py', source)}:k=1/2/3")
+    assert (results.value.tolist(), (tmp_path / "log").read_text()) == ([1, 2, 3], "xx")

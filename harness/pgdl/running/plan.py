@@ -81,9 +81,13 @@ class Job:
     provenance: dict[str, Any]
     key: str
 
+    @property
+    def data(self) -> list[PlannedData]:
+        return [self.train, self.unlabelled] if self.unlabelled else [self.train]
+
     def is_unchanged(self) -> bool:
         """Whether the key still describes the files. If not, we cannot tell which version a worker read."""
-        return all(part.is_unchanged() for part in (self.entry, self.model, self.train, self.unlabelled) if part)
+        return self.entry.is_unchanged() and self.model.is_unchanged() and all(d.is_unchanged() for d in self.data)
 
 
 class Planner:
@@ -152,10 +156,8 @@ class Planner:
                 importer=model_files.importer,
                 loader=self._loader,
             )
-        except (InputError, OSError):
-            return PlannedModel(
-                name, path, digest=str(path), loader=self._loader
-            )  # the worker will say what is wrong with it
+        except (InputError, OSError):  # the worker will say what is wrong with it
+            return PlannedModel(name, path, digest=str(path), loader=self._loader)
 
 
 def _files_of(path: Path, loader: SentLoader | None) -> ModelFiles:

@@ -7,6 +7,7 @@ our own code, for a measure that declares itself pure, and for an entry in the s
 
 import functools
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
@@ -19,6 +20,9 @@ from pgdl.running.plan import Job
 
 _ANSWERS = ("ok", "undefined", "unsupported")
 _ROUNDING = 1e-6  # another number of threads sums in another order
+# Looking at 100,000 files takes half a second, so where it is slow it is not done for every reply.
+_SLOW_LOOK_SECONDS = 0.05
+_SHARE_SPENT_LOOKING = 0.05
 
 
 class ReplyStore:
@@ -47,6 +51,8 @@ class Reuse:
 
     def __init__(self, store: ReplyStore, jobs: Iterable[Job], *, confined: bool) -> None:
         self._store = store
+        self._waiting: dict[Job, Reply] = {}  # to be stored, once the data's files are seen to be unchanged
+        self._next_flush = 0.0
         self._lasting: list[Job] = []
         self._resumable: dict[tuple[str, str], list[Job]] = defaultdict(list)  # by entry and group
         for job in jobs:
@@ -80,11 +86,28 @@ class Reuse:
         return False
 
     def keep(self, job: Job, reply: Reply) -> None:
-        if job not in self._unfinished_keys:
-            if reply.status in _ANSWERS and job.is_unchanged():
+        """Store the reply, now or by the next `flush`, unless one of the job's files has changed."""
+        statuses = ("ok",) if job in self._unfinished_keys else _ANSWERS
+        if reply.status in statuses and job.entry.is_unchanged() and job.model.is_unchanged():
+            self._waiting[job] = reply
+        if time.monotonic() >= self._next_flush:
+            self.flush()
+
+    def flush(self) -> None:
+        """Store the replies that wait. Data that is unchanged now was so all along, so one look serves them all."""
+        waiting, self._waiting = self._waiting, {}
+        start = time.monotonic()
+        used = {data for job in waiting for data in job.data}
+        changed = {data for data in used if not data.is_unchanged()}
+        if (seconds := time.monotonic() - start) > _SLOW_LOOK_SECONDS:
+            self._next_flush = time.monotonic() + seconds / _SHARE_SPENT_LOOKING
+        for job, reply in waiting.items():
+            if not changed.isdisjoint(job.data):
+                continue
+            if job in self._unfinished_keys:
+                self._store.put("unfinished", self._unfinished_keys[job], reply)
+            else:
                 self._store.put("results", job.key, reply)
-        elif reply.status == "ok" and job.is_unchanged():
-            self._store.put("unfinished", self._unfinished_keys[job], reply)
 
     def finish(self) -> None:
         for key in self._unfinished_keys.values():

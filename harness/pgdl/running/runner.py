@@ -96,7 +96,11 @@ class Runner:
     def entries(self, specs: Specs) -> list[Entry]:
         for fault in catalogue.faults():
             note(fault)
-        return resolve(specs, self.scratch, self._describe, in_this_process=self.options.debug)
+        # Its worker serves all the settings of a sweep, and no more: a file may import Keras before we set it up.
+        describer = Supervisor(self.limits, machine.Share(1), stopped=lambda: False)
+        with contextlib.closing(describer):
+            describe = functools.partial(self._describe, describer)
+            return resolve(specs, self.scratch, describe, in_this_process=self.options.debug)
 
     def run(
         self,
@@ -151,10 +155,9 @@ class Runner:
         for line in reply.output.splitlines() if self._echo else []:
             note(f"{speaker}: {line}")
 
-    def _describe(self, entry: Entry) -> list[dict[str, Any]]:
+    def _describe(self, supervisor: Supervisor, entry: Entry) -> list[dict[str, Any]]:
         key = self._planner.description_key(entry)
         if (reply := self.store.get("results", key)) is None:
-            supervisor = Supervisor(self.limits, machine.Share(machine.cores()), stopped=lambda: False)
             reply = supervisor.describe(Request(entry, str(self.scratch), debug=self.options.debug))
             if reply.status != "ok":
                 names_file = str(reply.reason).startswith(entry.location)
@@ -182,7 +185,10 @@ class Runner:
             reuse.keep(job, reply)
             self._show_output(job, reply)
 
-        return cached, computed | self._compute(todo, jobs, title, rules.permit, arrived)
+        try:
+            return cached, computed | self._compute(todo, jobs, title, rules.permit, arrived)
+        finally:
+            reuse.flush()
 
     def _resume(self, reuse: Reuse, jobs: list[Job]) -> tuple[dict[Job, Reply], dict[Job, Reply]]:
         """What an interrupted run left and a check confirms; and the replies of the checks."""

@@ -1,6 +1,5 @@
 """Taking requests through their stages in one worker, under the limits. A pool and a cluster both do it this way."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from pgdl.running.worker import Worker
 OPENING_SECONDS = 600  # importing TensorFlow and reading a model are not the measure's time
 IMPORT_GRACE_SECONDS = 15
 DEFAULT_MEMORY_FRACTION = 0.8
+_WORKER_LOST = ("crashed", "out-of-memory", "timeout")
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,10 @@ class Supervisor:
         self._engagement: _Engagement | None = None
 
     def describe(self, request: Request) -> Reply:
-        """In a worker that is not kept: the file may have imported Keras before we could set it up."""
-        with contextlib.closing(self):
-            return self._perform(self._engage(request), "describe", request, self._allowance("describe", request))
+        reply = self._perform(self._engage(request), "describe", request, self._allowance("describe", request))
+        if reply.status in _WORKER_LOST:
+            self.close()
+        return reply
 
     def evaluate(self, request: Request) -> Reply:
         """The reply of the last stage that was reached. The model stays open for its next measure."""
@@ -105,7 +106,7 @@ class Supervisor:
         accident = reply.accident or (stage == "open" and not charge_all)  # none of the entry's code was running
         engagement.open_model = None if stage == "open" else model
         engagement.has_imported |= stage != "open"
-        if reply.status in ("crashed", "out-of-memory", "timeout"):
+        if reply.status in _WORKER_LOST:
             self.close()
         return replace(reply, output=click.unstyle(printed), seconds=spent, accident=accident)
 
