@@ -157,3 +157,11 @@ def test_the_sum_of_squares_scores_as_in_the_kit(conformance, tmp_path):
     scores = pgdl.score(conformance / "kit_sample", ROOT / "submissions/entries/weight-norm", jobs=1, out=tmp_path)
     assert scores.cmi[0] == pytest.approx(10.281532829594, abs=1e-8)
     assert (tmp_path / "scores.txt").read_text().startswith("task_toy_data_score: 0.10281532829")
+
+
+def test_debug_imports_a_submission_afresh(tmp_path):
+    task, entry = small_task(tmp_path, MODELS[:1]), tmp_path / "entry"
+    write(entry / "complexity.py", "from settings import K\ndef complexity(model, dataset):\n    return K")
+    for number in (1, 2):
+        write(entry / "settings.py", f"K = {number}")
+        assert pgdl.predict(task, entry, debug=True).value[0] == number

@@ -26,7 +26,7 @@ _CHECKED_EXAMPLES = 16
 
 def load_submission(path: Path, import_file: Callable[[Path, str], ModuleType]) -> Callable[[Network, Data], Any]:
     """The submission's `complexity` as a function of a network and its data."""
-    complexity = _complexity(path, path.stat().st_mtime_ns, import_file)
+    complexity = _complexity(path, import_file)
     extra = {"program_dir": str(path.parent)} if "program_dir" in inspect.signature(complexity).parameters else {}
 
     def run(net: Network, data: Data) -> Any:
@@ -39,8 +39,7 @@ def load_submission(path: Path, import_file: Callable[[Path, str], ModuleType]) 
     return run
 
 
-@functools.cache
-def _complexity(path: Path, _modified: int, import_file: Callable[[Path, str], ModuleType]) -> Any:
+def _complexity(path: Path, import_file: Callable[[Path, str], ModuleType]) -> Any:
     with apis_of_2020():
         complexity = getattr(import_file(path, "complexity"), "complexity", None)
     if not callable(complexity):
