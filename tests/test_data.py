@@ -2,6 +2,7 @@ import dataclasses
 import pickle
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -150,3 +151,22 @@ def test_scales_equal_those_of_keras():
     assert pgdl.load_data((PIXELS[..., 0], Y), scale="imagenet").x.shape == PIXELS.shape
     with pytest.raises(pgdl.InputError, match="MEAN/DEVIATION"):
         pgdl.load_data((PIXELS, Y), scale="1/0")
+
+
+def test_a_direct_call_numbers_labels_and_turns_images_as_a_run_does():
+    x = np.moveaxis(PIXELS, -1, 1) / np.float32(255)
+    layers = [keras.Input(x.shape[1:]), keras.layers.Flatten(), keras.layers.Dense(3)]
+    net = pgdl.Network(keras.Sequential(layers))
+    y = np.argmax(net.model(x), axis=1)
+    y[:3] = range(3)
+    accuracy = np.mean(np.argmax(net.model(x), axis=1) == y)
+    by_hand = pgdl.measure(lambda net, data: np.mean(np.argmax(net.model(data.x), axis=1) == data.y))
+    assert by_hand(net, pgdl.load_data((x, y + 1))) == accuracy
+
+    from_zero, from_one = pgdl.Data(x, y), dataclasses.replace(pgdl.load_data((x, y + 1)), x=x)
+    renumbered_by_hand = dataclasses.replace(from_one, y=y).take(y > 0)
+    assert net.accuracy(from_one) == accuracy
+    np.testing.assert_array_equal(net.margins(renumbered_by_hand), net.margins(from_zero.take(y > 0)))
+    np.testing.assert_array_equal(net.loss_gradients(from_one)[0], net.loss_gradients(from_zero)[0])
+    with pytest.raises(pgdl.InputError, match="has 3 classes, and the data has the label 3"):
+        net.accuracy(pgdl.Data(x, y + 1))

@@ -150,6 +150,24 @@ def test_the_digest_follows_labels_and_contents_but_not_the_place(tmp_path):
     assert len(set(digests)) == 4
 
 
+def test_data_that_was_loaded_earlier_gets_the_digest_of_its_files_as_they_are_now(tmp_path):
+    fill(tmp_path)
+    data = pgdl.load_data(tmp_path)
+    before = find_source(data).digest()
+    save(tmp_path / "ant/0.png")
+    assert find_source(data).digest() != before
+
+
+def test_a_data_set_that_numbers_its_own_classes_follows_the_training_set_and_the_user(tmp_path):
+    fill(tmp_path / "all")
+    fill(tmp_path / "some", CLASSES[1:])
+    from_keras = keras.utils.image_dataset_from_directory(tmp_path / "some", image_size=(8, 8), shuffle=False)
+    for some in (from_keras, pgdl.load_data(tmp_path / "some")):
+        assert pgdl.load_data(some).y.tolist() == [0, 1]
+        assert find_source(some, "test", like=find_source(tmp_path / "all")).open().y.tolist() == [1, 2]
+        assert pgdl.load_data(some, classes=["cat", "bee"]).y.tolist() == [1, 0]
+
+
 def test_bad_and_huge_images_are_named(tmp_path, monkeypatch):
     fill(tmp_path)
     (tmp_path / "bee/0.png").write_text("<html>Not found")

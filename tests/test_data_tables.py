@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import pgdl
+from pgdl.data.options import DataOptions
+from pgdl.data.sources import find_source
 
 X = np.array([[1.5, 20, 1], [-0.25, 3000, 0], [3, 4, 1]])
 CLEAN = "length,count,ripe,kind\n1.5,20,1,pear\n-0.25,3000,0,NA\n3,4,1,fig\n"
@@ -99,3 +101,18 @@ def test_columns_of_lists_are_inputs(tmp_path):
     data = pgdl.load_data(tmp_path / "t.parquet")
     assert (data.kind, [field.name for field in data.fields]) == ("tokens", ["input_ids", "attention_mask"])
     assert data.x.tolist() == [[5, 6, 0, 1, 1, 0], [7, 8, 9, 1, 1, 1]]
+
+
+def test_another_split_is_matched_by_the_names_of_its_columns_and_classes(tmp_path):
+    table = pd.DataFrame(X, columns=["length", "count", "ripe"]).assign(kind=["pear", "apple", "fig"])
+    shuffled = table[["kind", "ripe", "length", "count"]].iloc[[0, 2]]
+    table.to_csv(tmp_path / "all.csv", index=False)
+    shuffled.rename(columns={"ripe": "Ripe"}).to_csv(tmp_path / "some.csv", index=False)
+    options = DataOptions(label="kind")
+    for train in (tmp_path / "all.csv", table, pgdl.load_data(table, label="kind")):
+        for other in (tmp_path / "some.csv", shuffled, pgdl.load_data(shuffled, label="kind")):
+            data = find_source(other, "test", like=find_source(train, "train", options)).open()
+            assert (data.x.tolist(), data.y.tolist()) == (X[[0, 2]].tolist(), [2, 1])
+    with pytest.raises(pgdl.InputError, match="lacks 'ripe'"):
+        narrow = pgdl.load_data(table, label="kind", ignore="ripe")
+        find_source(narrow, "test", like=find_source(table, "train", options)).open()

@@ -44,7 +44,7 @@ class Data:
     seed: int
     kind: Kind
     fields: tuple[Field, ...]  # empty for a single input
-    stored_shape: Shape | None  # an example's shape in the data's own files, where it was reshaped for a model
+    stored_shape: Shape | None  # an example's shape before it was fitted to a model; None until it has been
     encoding: Encoding
     held_out: Rows | None  # behind `unlabelled`
 
@@ -73,6 +73,8 @@ class Data:
             fields = joined or fields
         if x.shape[1:] != (sum(field.size for field in fields),):
             fields = ()
+        if encoding and encoding.label_values and np.array_equal(np.unique(y), range(len(encoding.label_values))):
+            encoding = replace(encoding, label_values=())  # the caller has numbered them from 0
         vars(self).update(
             inputs=Rows.of(x),
             y=y,
@@ -128,7 +130,22 @@ class Data:
         """Differs whenever anything that a measure can see of the data may differ, the seed included."""
         held_out = None if self.held_out is None else self.held_out.identity
         labels = digest_of_array(self.y)
-        return repr((self.inputs.identity, labels, held_out, self.seed, self.kind, self.fields, self.stored_shape))
+        meaning = self.kind, self.fields, self.stored_shape, self.encoding
+        return repr((self.inputs.identity, labels, held_out, self.seed, meaning))
+
+    def labels_for(self, classes: int) -> Array:
+        """`y` as outputs of a model with this many. If it has one for each of the labels 1 to K, they count from 0."""
+        values, names = self.encoding.label_values, self.encoding.class_names
+        if len(values) == classes:
+            if len(unknown := np.setdiff1d(self.y, values)):
+                raise InputError(f"the label {unknown[0]} is not among those of the training set. Remove its examples.")
+            return np.searchsorted(values, self.y)
+        if (highest := self.y.max(initial=0)) >= classes:
+            advice = (
+                f" ({names[highest]!r}). Name the model's own classes with --classes" if highest < len(names) else ""
+            )
+            raise InputError(f"the model has {classes} classes, and the data has the label {highest}{advice}.")
+        return self.y
 
     def rng(self, purpose: str = "") -> np.random.Generator:
         """A fresh generator that depends on the seed and on `purpose`, and on nothing drawn before."""

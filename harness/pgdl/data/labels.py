@@ -32,6 +32,10 @@ class Numbering:
             return cls(names=("-1", "1"))
         return cls(values=() if distinct == list(range(len(distinct))) else tuple(distinct))
 
+    def includes(self, names: Sequence[str]) -> bool:
+        """Whether there are such names, and each is that of one of these classes."""
+        return bool(names) and set(map(_loosely, names)) <= set(map(_loosely, self.names))
+
     def indices(self, labels: Array, name: str) -> Array:
         if not self.names:
             if labels.dtype.kind == "U" or labels.min() < 0 or labels.max() >= MAX_CLASSES:

@@ -31,7 +31,9 @@ def is_pair_of_splits(data: Any) -> bool:
 
 def read_object(data: Any, name: str, split: Split, options: DataOptions, training: Stored | None) -> Stored:
     if isinstance(data, Data):
-        return Stored(data.inputs, data.y, data.kind, data.fields, prepared=True, borrowed=True)
+        stored = Stored(data.inputs, data.y, data.kind, data.fields, prepared=True, borrowed=True)
+        found = data.encoding
+        return replace(stored, class_names=found.class_names, columns=found.columns, label_column=found.label_column)
     if _is_instance(data, "tensorflow", "data", "Dataset"):
         return _read_dataset(data, name, split, options)
     if _is_instance(data, "torch", "utils", "data", "Dataset") or _is_instance(

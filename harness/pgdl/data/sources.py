@@ -1,6 +1,7 @@
 """`Source`: one split of a data set, wherever it is kept, and what its numbers and labels mean."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 import struct
@@ -92,7 +93,9 @@ def _source_of(data: DataLike) -> "Source | None":
     if not isinstance(data, Data) or not isinstance(source := data.inputs.source, Source):
         return None
     fresh = source.open()
-    return source if data.kind == fresh.kind and np.array_equal(data.y, fresh.y) else None
+    if data.kind != fresh.kind or not np.array_equal(data.y, fresh.y):
+        return None
+    return replace(source, contents=source.contents.without_digest())  # the files may have been edited since
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +178,12 @@ class Contents:
             self._digest = _digest(own, self.found.variant, self.options, training)
         return self._digest
 
+    def without_digest(self) -> "Contents":
+        """A copy that looks at the files again, and keeps what has been read and decided."""
+        again = copy.copy(self)
+        again._digest = None
+        return again
+
     @functools.cached_property
     def stored(self) -> Stored:
         with _reading(self.found.name):
@@ -182,8 +191,8 @@ class Contents:
         require_numbers(stored.inputs, self.found.name)
         if isinstance(stored.inputs, np.ndarray):
             require_finite(stored.inputs, self.found.name)
-        if stored.fields and self._training:
-            return in_order_of(self._training.stored.fields, stored, self.found.name)
+        if self._training and (stored.fields or stored.columns):
+            return in_order_of(self._training.stored, stored, self.found.name)
         return stored
 
     @functools.cached_property
@@ -206,8 +215,7 @@ class Contents:
     def labelled(self) -> Examples:
         numbering, examples = self.numbering, self.unlabelled
         encoding = replace(examples.encoding, class_names=numbering.names, label_values=numbering.values)
-        y = (Numbering() if self._labels_are_indices() else numbering).indices(self._labels, self.found.name)
-        return replace(examples, y=y, encoding=encoding)
+        return replace(examples, y=self._class_indices(), encoding=encoding)
 
     @functools.cached_property
     def scaling(self) -> Scaling:
@@ -232,22 +240,35 @@ class Contents:
 
     @functools.cached_property
     def numbering(self) -> Numbering:
-        labels, stored = self._labels, self.stored
+        """The user's, or else the training set's, or else this split's own."""
+        labels, own_names = self._labels, self.stored.class_names
         if self.options.classes:
             return Numbering(names=self.options.classes)
+        if self._training and self._training.stored.labels is not None:
+            shared = self._training.numbering
+            if not self._labels_are_indices() or shared.includes(own_names):
+                return shared
         if self._encoding:
             return Numbering(self._encoding.class_names, self._encoding.label_values)
-        if self._labels_are_indices():
-            return Numbering(names=stored.class_names)
-        if self._training and self._training.stored.labels is not None:
-            return self._training.numbering
-        return Numbering(names=stored.class_names) if stored.class_names else Numbering.of(labels, self.found.name)
+        if own_names or self._labels_are_indices():
+            return Numbering(names=own_names)
+        return Numbering.of(labels, self.found.name)
+
+    def _class_indices(self) -> Array:
+        labels, name, own_names = self._labels, self.found.name, self.stored.class_names
+        if not self._labels_are_indices():
+            return self.numbering.indices(labels, name)
+        indices = Numbering().indices(labels, name)
+        # A data set numbers the classes that it has, which may be fewer than the model's, or in another order.
+        if self.numbering.names != own_names and self.numbering.includes(own_names) and indices.max() < len(own_names):
+            return self.numbering.indices(np.array(own_names)[indices], name)
+        return indices
 
     def _labels_are_indices(self) -> bool:
         stored = self.stored
-        one_hot = stored.labels is not None and stored.labels.size > len(self._labels)
-        explained = bool(stored.class_names) and self._labels.dtype.kind == "i"
-        return one_hot or explained or (stored.prepared and not self.options.classes)
+        are_one_hot = stored.labels is not None and stored.labels.size > len(self._labels)
+        have_names = bool(stored.class_names) and self._labels.dtype.kind == "i"
+        return are_one_hot or have_names or (stored.prepared and not self.options.classes)
 
     def _kind(self) -> Kind:
         stored = self.stored

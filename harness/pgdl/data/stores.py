@@ -16,6 +16,7 @@ from pgdl.arrays import Array
 from pgdl.data.kinds import Field, Kind, columns_of
 from pgdl.data.rows import Shape, allocate, chunk_slices, fits_in_memory
 from pgdl.errors import InputError
+from pgdl.formats.documents import a_few
 
 MAX_SPOOLED_BYTES = 2**38
 
@@ -135,14 +136,24 @@ def join_stores(parts: dict[str, Store], name: str) -> tuple[Store, tuple[Field,
     return joined, fields
 
 
-def in_order_of(fields: tuple[Field, ...], stored: Stored, name: str) -> Stored:
-    """Another split's inputs, joined as those of the training set are."""
-    if fields == stored.fields or not {field.name for field in fields} & {field.name for field in stored.fields}:
+def in_order_of(training: Stored, stored: Stored, name: str) -> Stored:
+    """Another split, with its inputs or its columns in the order of the training set's, by their names."""
+    wanted, given = _named_parts(training), _named_parts(stored)
+    if wanted == given or not {part.name for part in wanted} & {part.name for part in given}:
         return stored
-    if not set(fields) <= set(stored.fields):
-        raise InputError(f"{name}: lacks some of {', '.join(f'{f.name} {f.shape}' for f in fields)}. Give them all.")
-    x, columns = np.asarray(stored.inputs), columns_of(stored.fields)
-    return replace(stored, inputs=np.hstack([x[:, columns[field.name]] for field in fields]), fields=fields)
+    if missing := [f"{part.name!r} {part.shape or ''}".strip() for part in wanted if part not in given]:
+        raise InputError(f"{name}: lacks {a_few(missing)}, which the training data has. Give them all.")
+    x, places = np.asarray(stored.inputs), columns_of(given)
+    inputs = np.hstack([x[:, places[part.name]] for part in wanted])
+    return replace(stored, inputs=inputs, fields=training.fields, columns=training.columns)
+
+
+def _named_parts(stored: Stored) -> tuple[Field, ...]:
+    """The several inputs, or else the columns of a table of numbers."""
+    if stored.fields:
+        return stored.fields
+    is_table_of_numbers = stored.kind != "text" and stored.inputs.shape[1:] == (len(stored.columns),)
+    return tuple(Field(column, ()) for column in stored.columns) if is_table_of_numbers else ()
 
 
 def is_small(store: Store) -> bool:

@@ -20,12 +20,13 @@ MAX_TEXT_BYTES = 2 * 2**30
 MAX_CELLS = 500_000_000
 _HEAD_LINES, _HEAD_BYTES = 100, 16 * 2**20
 _SEPARATORS = ("\t", ";", "|", ",")  # a comma comes last, since it may be a decimal mark
+_NO_SEPARATOR = "\x1f"  # for a column of texts alone, whose commas separate nothing
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _TOO_LARGE = "Keep a sample of its rows, or save it as an .npz, which has no such limit."
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _Heading:
     separator: str
     header_row: int  # from 0, after any title
     names: list[str]
@@ -51,17 +52,18 @@ def read_delimited(path: Path) -> pd.DataFrame:
         raise InputError(f"{path}: is {other}, not a table of text. Replace it, or correct its name.")
     try:
         with opener(path, "rb") as file:
-            if (file.seek(MAX_TEXT_BYTES), file.read(1))[1]:
+            file.seek(MAX_TEXT_BYTES)
+            if file.read(1):
                 raise InputError(f"{path}: is larger than the limit of {MAX_TEXT_BYTES >> 30} GB. {_TOO_LARGE}")
         with opener(path, "rt", encoding="utf-8-sig") as text:
-            layout = _find_layout(text.read(_HEAD_BYTES), path)
+            heading = _find_heading(text.read(_HEAD_BYTES), path)
             text.seek(0)
-            for _ in range(layout.header_row + 1):
-                next(csv.reader(text, delimiter=layout.separator))
+            for _ in range(heading.header_row + 1):
+                next(csv.reader(text, delimiter=heading.separator))
             frame = pd.read_csv(
                 text,
-                sep=layout.separator,
-                names=range(len(layout.names)),
+                sep=heading.separator,
+                names=range(len(heading.names)),
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 keep_default_na=False,  # "NA" and "None" can be classes
@@ -72,11 +74,11 @@ def read_delimited(path: Path) -> pd.DataFrame:
         raise InputError(f"{path}: is not text in UTF-8. Save it as CSV UTF-8.") from None
     except (pd.errors.ParserError, csv.Error) as error:
         raise InputError(f"{path}: its rows under the header do not line up ({error}). Correct that row.") from None
-    frame.index = pd.RangeIndex(len(frame), name="line") + layout.header_row + 2
-    return frame.set_axis(layout.names, axis="columns")
+    frame.index = pd.RangeIndex(len(frame), name="line") + heading.header_row + 2
+    return frame.set_axis(heading.names, axis="columns")
 
 
-def _find_layout(head: str, path: Path) -> _Layout:
+def _find_heading(head: str, path: Path) -> _Heading:
     """The separator is the one that cuts the most rows into the same number of cells."""
     if "\0" in head:
         raise InputError(f"{path}: is not text in UTF-8. Save it as CSV UTF-8.")
@@ -94,9 +96,8 @@ def _find_layout(head: str, path: Path) -> _Layout:
     title, *lines = [row[0] for row in rows if row] or [""]
     is_one_column = max(filled, default=0) == 1 or (rows[:1] == [[title]] and title in TEXT_NAMES)
     if is_one_column and " " not in title and (title.casefold() in TEXT_NAMES or any(map(has_words, lines))):
-        return _Layout(
-            "\x1f", [bool(row) for row in rows].index(True), [title]
-        )  # texts alone, whose commas separate nothing
+        first_filled = next(number for number, row in enumerate(rows) if row)
+        return _Heading(_NO_SEPARATOR, first_filled, [title])
     if max(filled, default=0) < 2:
         raise InputError(f"{path}: has no columns with commas, semicolons, tabs or bars between them. Save it as CSV.")
     # A title fills fewer cells than the rows do. A header may leave one unnamed, over an index.
@@ -111,7 +112,7 @@ def _find_layout(head: str, path: Path) -> _Layout:
             "header, and put quotes around any value with the separator in it."
         )
     width = max(map(len, rows[header_row:]))
-    return _Layout(separator, header_row, header + [""] * (width - len(header)))
+    return _Heading(separator, header_row, header + [""] * (width - len(header)))
 
 
 def _is_data(row: list[str]) -> bool:

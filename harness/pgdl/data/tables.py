@@ -29,7 +29,8 @@ def read_frame(
     frame = _tidy(frame, name, drop_empty_rows=labels is None)
     label_column = _label_column(frame, name, options, training) if labels is None else None
     if training and training.columns:
-        columns = [_column_named(column, frame, name) for column in training.columns]
+        columns = list(training.columns)
+        frame = frame.rename(columns={_column_named(column, frame, name): column for column in columns})
     else:
         ignored = [_column_named(column, frame, name) for column in options.ignore]
         columns = [column for column in frame.columns if column not in (label_column, *ignored)]

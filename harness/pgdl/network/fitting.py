@@ -47,21 +47,13 @@ def takes_tokens(net: Network) -> bool:
 
 
 def _labels(net: Network, data: Data) -> Array:
-    y, names = data.y, data.encoding.class_names
     if (outputs := net.origin.declared.outputs_for(data)) and max(outputs) < net.classes:
-        return np.asarray(np.array(outputs)[y])
-    if renumbers(net, data):
-        if len(unknown := np.setdiff1d(y, data.encoding.label_values)):
-            raise InputError(f"the label {unknown[0]} is not among those of the training set. Remove its examples.")
-        return np.searchsorted(data.encoding.label_values, y)
-    if y.max() >= net.classes:
-        named = f" ({names[y.max()]!r}). Name the model's own classes with --classes" if names else ""
-        raise InputError(f"the model has {net.classes} classes, and the data has the label {y.max()}{named}.")
-    return y
+        return np.asarray(np.array(outputs)[data.y])
+    return data.labels_for(net.classes)
 
 
 def _kind(net: Network, data: Data) -> Kind:
-    if takes_tokens(net):
+    if net.takes_tokens:
         return "tokens"
     return "features" if data.kind == "tokens" else data.kind
 

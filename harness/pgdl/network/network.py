@@ -129,23 +129,24 @@ class Network:
     def losses(self, data: Data) -> Array:
         """Each example's cross-entropy, in nats."""
         logits, rows = self.logits(data.inputs).astype(np.float64), np.arange(len(data))
-        logits -= logits[rows, data.y, None]
-        logits[rows, data.y] = -np.inf
+        y = data.labels_for(self.classes)
+        logits -= logits[rows, y, None]
+        logits[rows, y] = -np.inf
         return np.asarray(np.logaddexp(0, np.logaddexp.reduce(logits, axis=1)))
 
     def loss_gradients(self, data: Data) -> list[Array]:
         """The gradient of the mean loss, by each of `parameters`."""
-        return [total / len(data) for total in self.total(Forward.loss_gradients, data.inputs, data.y, passes=3)]
+        return [total / len(data) for total in self.total(Forward.loss_gradients, *self._examples(data), passes=3)]
 
     def example_gradients(self, data: Data) -> Array:
         """Each example's loss gradient, with `parameters` flattened and joined: shape (examples, numbers)."""
-        return self.map(Forward.example_gradients, data.inputs, data.y)  # type: ignore[no-any-return]
+        return self.map(Forward.example_gradients, *self._examples(data))  # type: ignore[no-any-return]
 
     def hessian_times(self, data: Data, vectors: Sequence[Array]) -> list[Array]:
         """H v, for the Hessian H of the mean loss. v and the result have the shapes of `parameters`."""
         if [np.shape(vector) for vector in vectors] != [parameter.shape for parameter in self.parameters]:
             raise InputError("hessian_times takes a list of arrays with the shapes of net.parameters.")
-        totals = self.total(Forward.hessian_times, data.inputs, data.y, shared=[list(vectors)], passes=6)
+        totals = self.total(Forward.hessian_times, *self._examples(data), shared=[list(vectors)], passes=6)
         return [total / len(data) for total in totals]
 
     def tail(self, layers: int) -> tuple[Callable[[Array | Rows], Array], "Network"]:
@@ -167,13 +168,15 @@ class Network:
         return logits.copy()
 
     def accuracy(self, data: Data) -> float:
-        return float(np.mean(self._passes.logits(self._rows(data.inputs)).argmax(axis=1) == data.y))
+        rows, y = self._examples(data)
+        return float(np.mean(self._passes.logits(rows).argmax(axis=1) == y))
 
     def margins(self, data: Data) -> Array:
         """For each example, its label's logit minus the largest other logit."""
         logits, rows = self.logits(data.inputs).astype(np.float64), np.arange(len(data))
-        own = logits[rows, data.y]
-        logits[rows, data.y] = -np.inf
+        y = data.labels_for(self.classes)
+        own = logits[rows, y]
+        logits[rows, y] = -np.inf
         return np.asarray(own - logits.max(axis=1))
 
     def output_margin(self, data: Data) -> float:
@@ -189,7 +192,7 @@ class Network:
 
     def margin_gradients(self, data: Data, site: Site) -> tuple[Array, Array]:
         """Each example's margin, and the length of that margin's gradient with respect to the tensor at `site`."""
-        margins, lengths = self.map(_margin_gradients, data.inputs, data.y, passes=3, site=site)
+        margins, lengths = self.map(_margin_gradients, *self._examples(data), passes=3, site=site)
         if not lengths.any():
             raise Undefined(f"the network is dead: no margin has a gradient at {site.name!r}")
         return margins.astype(np.float64), lengths.astype(np.float64)
@@ -225,6 +228,9 @@ class Network:
         """`run` with its first arguments given, and copied to the device only once."""
         first = self._executor.tensors(list(arguments))
         return lambda *more: self._executor.once(Program(program, fixed), first + self._executor.tensors(list(more)))
+
+    def _examples(self, data: Data) -> tuple[Rows, Array]:
+        return self._rows(data.inputs), data.labels_for(self.classes)
 
     def _rows(self, x: Any) -> Rows:
         if isinstance(x, Mapping):

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypedDict, Union, Unpack, get_args, 
 
 from pgdl.data.examples import Data
 from pgdl.errors import InputError, suggestion
+from pgdl.network.fitting import conform
 from pgdl.network.network import Network
 from pgdl.plugins.needs import Need, parse_needs, require
 
@@ -30,6 +31,8 @@ class Measure:
     predicts_error: Condition = False
 
     def __call__(self, net: Network, data: Data, *arguments: Any, **parameters: Any) -> Any:
+        if isinstance(net, Network) and isinstance(data, Data) and data.stored_shape is None:
+            data = conform(net, data)  # as a run does, for data that comes straight from `load_data`
         for need in self.needs:
             require(need, net, data)
         return self.function(net, data, *arguments, **parameters)
