@@ -6,9 +6,7 @@ import json
 import keras
 import numpy as np
 import pytest
-import torch
 from keras import layers
-from torch import nn
 
 import pgdl
 from helpers import randomized, run_apart
@@ -16,6 +14,9 @@ from pgdl.data.shards import write_shards
 from pgdl.importers.weights import write_weights
 from pgdl.tasks.specimens import clustered_data, fit_last_layer
 from pgdl_measures import pgdl_measures
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
 
 DATA = clustered_data((8, 8, 3), 3, 48)
 DATA.x[:] += np.random.default_rng(0).normal(0, 0.2, DATA.x.shape)
@@ -77,6 +78,7 @@ def on_tensorflow(name):
 
 @pytest.fixture(scope="module")
 def from_onnx(tmp_path_factory):
+    pytest.importorskip("onnx")
     path = tmp_path_factory.mktemp("onnx") / "twin.onnx"
     torch.onnx.export(torch_twin().eval(), (torch.zeros(1, 3, 8, 8),), path, dynamo=False)
     return pgdl.load_network(path)
@@ -89,6 +91,7 @@ def test_pytorch_and_onnx_give_the_value_of_keras(name, from_onnx):
 
 
 def test_jax_gives_the_values_of_tensorflow(tmp_path):
+    pytest.importorskip("jax")
     write_shards(tmp_path / "dataset_1/train", DATA.x, DATA.y)
     (tmp_path / "model_0").mkdir()
     keras_model().save(tmp_path / "model_0/model.keras")

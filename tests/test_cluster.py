@@ -8,6 +8,8 @@ import pytest
 import pgdl
 from helpers import measure_file, run, run_json, small_task, spawn, wait_for, write
 from pgdl.running import machine
+
+pytest.importorskip("distributed")
 from pgdl.running.cluster import Seats
 
 DASK = [sys.executable, "-m", "dask"]

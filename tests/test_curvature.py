@@ -6,9 +6,7 @@ import keras
 import numpy as np
 import pytest
 import scipy.special
-import torch
 from keras import layers
-from torch import nn
 
 import pgdl
 from pgdl_measures import curvature
@@ -55,6 +53,8 @@ def network(framework, activation):
         model = keras.Sequential([keras.Input((4,)), layers.Dense(5, activation), layers.Dense(3, "softmax")])
         model.set_weights([first, first_bias, second, second_bias])
         return pgdl.Network(model)
+    torch = pytest.importorskip("torch")
+    nn = torch.nn
     module = nn.Sequential(nn.Linear(4, 5), nn.Tanh() if activation == "tanh" else nn.ReLU(), nn.Linear(5, 3))
     arrays = map(torch.tensor, (first.T, first_bias, second.T, second_bias))
     module.load_state_dict(dict(zip(module.state_dict(), arrays, strict=True)))
@@ -88,18 +88,20 @@ def test_the_four_measures(framework, activation):
     assert curvature.adaptive_sharpness(net, DATA) == pytest.approx(max(rises), rel=1e-3)
 
 
-class Normalized(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.convolution, self.batch_norm = nn.Conv1d(1, 4, 2, bias=False), nn.BatchNorm1d(4)
-        self.attention = nn.TransformerEncoderLayer(4, 1, 2, activation="gelu", batch_first=True)
-        self.head = nn.Linear(12, 3)
-
-    def forward(self, x):
-        return self.head(self.attention(self.batch_norm(self.convolution(x[:, None])).mT).flatten(1))
-
-
 def test_by_the_models_own_parameters():
+    torch = pytest.importorskip("torch")
+    nn = torch.nn
+
+    class Normalized(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.convolution, self.batch_norm = nn.Conv1d(1, 4, 2, bias=False), nn.BatchNorm1d(4)
+            self.attention = nn.TransformerEncoderLayer(4, 1, 2, activation="gelu", batch_first=True)
+            self.head = nn.Linear(12, 3)
+
+        def forward(self, x):
+            return self.head(self.attention(self.batch_norm(self.convolution(x[:, None])).mT).flatten(1))
+
     torch.manual_seed(0)
     module = Normalized().eval().double()
     module.batch_norm.running_var.uniform_(0.1, 0.3)

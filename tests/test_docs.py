@@ -20,6 +20,8 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, tmp_path_factory, monkeypatch, request):
+    if any("import torch" in code for _, code in blocks(page)):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "docs-cache"))
     (tmp_path / "submissions").symlink_to(ROOT / "submissions")

@@ -43,6 +43,7 @@ def test_measures(conformance, expected):
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_measures_on_the_other_back_ends(conformance, expected, tmp_path, backend):
+    pytest.importorskip(backend)
     task = conformance / "small_convnets/input_data/task_small"
     for part in ("dataset_1", "model_612"):
         (tmp_path / part).symlink_to(task / part)

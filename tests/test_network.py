@@ -40,8 +40,9 @@ MODELS = {
     ),
     "3-d": lambda: chain((4, 4, 4, 1), layers.Conv3D(2, 2, strides=2)),
     "padded": lambda: chain((5, 5, 2), layers.ZeroPadding2D(((0, 1), (2, 1))), layers.Conv2D(3, 3, strides=2)),
+    # Keras 3.13 itself adds the bias along the wrong axis if there are as many channels as columns.
     "channels first": lambda: chain(
-        (2, 5, 5), layers.Conv2D(3, 3, data_format="channels_first"), layers.BatchNormalization(axis=1)
+        (2, 5, 5), layers.Conv2D(4, 3, data_format="channels_first"), layers.BatchNormalization(axis=1)
     ),
     "norm after activation": lambda: chain((4,), layers.Dense(5, "relu"), layers.BatchNormalization()),
     "dense by position": lambda: chain((3, 4), layers.Normalization(mean=1.0, variance=4.0), layers.Dense(2)),

@@ -36,8 +36,11 @@ def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     console = _console()
     columns = [bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.TaskProgressColumn()]
     # In a notebook, rich draws through ipywidgets, and warns without it.
-    hidden = not (total and (importlib.util.find_spec("ipywidgets") if console.is_jupyter else console.is_terminal))
+    can_draw = importlib.util.find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
+    if not (total and can_draw):
+        yield lambda amount: None
+        return
     with bars.Progress(
-        *columns, bars.TimeRemainingColumn(), console=console, transient=True, disable=hidden, redirect_stdout=False
+        *columns, bars.TimeRemainingColumn(), console=console, transient=True, redirect_stdout=False
     ) as bar:
         yield functools.partial(bar.advance, bar.add_task(printable(title), total=total))
