@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from google.protobuf.message import Message
+
 from pgdl.errors import InputError
 from pgdl.importers.torch_extra import MAX_NUMBERS, file_within
 from pgdl.importers.unreadable import describe_damage
@@ -104,7 +106,7 @@ def _external_tensors(message: Any) -> Iterator[Any]:
         return
     for field, value in message.ListFields():
         if field.message_type and field.message_type.name != "ValueInfoProto":
-            for inner in value if field.is_repeated else [value]:
+            for inner in [value] if isinstance(value, Message) else value:
                 yield from _external_tensors(inner)
 
 
