@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
-import timm
-import torch
-from torch import nn
-from torch.nn import functional
 
 import pgdl
 from pgdl.backends import on_torch
-from pgdl.importers.torch_models import lowering
 from pgdl_measures import pnml
+
+torch = pytest.importorskip("torch")
+timm = pytest.importorskip("timm")
+from torch import nn  # noqa: E402
+from torch.nn import functional  # noqa: E402
+
+from pgdl.importers.torch_models import lowering  # noqa: E402
 
 
 class Written(nn.Module):

@@ -84,6 +84,9 @@ class _Keras3(Dialect):
         is_operation = ".ops." in module if module else "dtype" not in entry["config"]
         candidates = self._public | self._operations if is_operation else self._operations | self._public
         kind = candidates[name]
+        if issubclass(kind, keras.Initializer):  # a newer Keras stores more arguments, and none affects a trained model
+            known = inspect.signature(kind).parameters
+            entry = entry | {"config": {key: item for key, item in entry["config"].items() if key in known}}
         if shape := entry["config"].get("build_input_shape"):  # where an .h5 file has it
             entry = {"build_config": {"input_shape": shape}} | entry
         path = get_name_from_symbol(kind) or f"{kind.__module__}.{kind.__name__}"

@@ -40,7 +40,10 @@ def read_saved_model(path: Path) -> Any:
     except Refused as refusal:
         raise InputError(f"{path}: {refusal}") from None
     except Exception as error:  # Keras raises many kinds for a bad file
-        fix = "If it loads in your own program, open it with --loader FILE.py:FUNCTION."
+        fix = (
+            "If a newer Keras saved it, upgrade Keras. "
+            "If it loads in your own program, open it with --loader FILE.py:FUNCTION."
+        )
         raise InputError(f"{path}: Keras cannot rebuild it: {summary(error)} {fix}") from None
 
 
