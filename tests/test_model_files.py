@@ -200,6 +200,15 @@ def test_a_custom_regularizer_has_no_bearing(tmp_path, framework):
     assert_same(rewritten(tmp_path / "m.keras", edit), model)
 
 
+def test_an_initializer_of_a_newer_keras_has_no_bearing(tmp_path):
+    model = small(keras)
+    model.save(tmp_path / "m.keras")
+    edit = its_arguments(kernel_initializer={"class_name": "HeNormal", "config": {"seed": 1, "novelty": [0]}})
+    assert_same(rewritten(tmp_path / "m.keras", edit), model)
+    with pytest.raises(pgdl.InputError, match=r"novelty.*upgrade Keras"):
+        read_saved_model(rewritten(tmp_path / "m.keras", its_arguments(novelty=True)))
+
+
 @pytest.mark.parametrize(
     "layer",
     [
