@@ -127,7 +127,7 @@ def _gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def gather_in_each(x: Tensor, indices: Tensor, *, rows: int, by_tuples: bool) -> Tensor:
     """Gather or GatherND, with indices that were fixed for one example, which has so many rows of `x`."""
-    chosen = indices.unbind(-1) if by_tuples else (indices,)
+    chosen: Sequence[Any] = indices.unbind(-1) if by_tuples else (indices,)
     picked: Tensor = torch.unflatten(x, 0, (-1, rows))[(slice(None), *chosen)]
     return picked.flatten(0, 1)
 
