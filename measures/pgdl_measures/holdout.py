@@ -27,4 +27,4 @@ def synthetic_holdout(
     error = np.mean(net.margins(altered) <= 0)
     if predict == "error":
         return float(error)
-    return float(error - np.mean(net.margins(sample.sample(affordable(net, 2000, least=500))) <= 0))
+    return float(error - np.mean(net.margins(sample.sample(affordable(net, 2000, least=200))) <= 0))

@@ -21,7 +21,7 @@ def affordable(net: pgdl.Network, usual: int, least: int = 32) -> int:
     cost = net.products + _COST_OF_AN_ACTIVATION * sum(site.size for site in net.sites if site.kind == "layer")
     if cost <= USUAL_COST:
         return usual
-    return min(usual, max(least, math.ceil(usual * USUAL_COST / (2 * cost))))
+    return min(usual, max(least, math.floor(usual * USUAL_COST / (2 * cost))))
 
 
 def draw(net: pgdl.Network, data: pgdl.Data, samples: Samples | None, usual: int) -> pgdl.Data:

@@ -12,7 +12,7 @@ from pgdl_measures.parameters import Count
 from pgdl_measures.sampling import with_classmates
 
 _FEATURE_BYTES = 2**27  # for the classes of one pass, unless a single class has more
-_USUAL_SIZE = 3 * 96 * 96  # of an example; a token counts as 256 numbers
+_USUAL_SIZE = 3 * 72 * 72  # of an example; a token counts as 256 numbers
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pgdl import Array, Samples
 from pgdl_measures.parameters import Count, Positive
 from pgdl_measures.pnml.analytic import predict_analytic
 from pgdl_measures.pnml.learner import Diverged, Tuning, fine_tune, minibatches
-from pgdl_measures.sampling import MANY_CLASSES, affordable
+from pgdl_measures.sampling import MANY_CLASSES, affordable, draw
 from pgdl_measures.stand_ins import originals, stand_ins, usual_count
 
 Inputs = Literal["train", "test"]
@@ -74,9 +74,9 @@ def pnml_regret_analytic(
 ) -> float:
     """Mean regret, in nats, of the closed-form pNML for the last layer, at the same probes as pnml-regret.
 
-    There are 1,000 `probes` and 2,000 `samples` by default, and fewer samples for very large inputs.
+    There are 1,000 `probes` and 2,000 `samples` by default.
     """
-    sample = data.sample(samples or min(2000, usual_count(data)))
+    sample = draw(net, data, samples, 2000)
     at = _probes(net, data, inputs, probes or affordable(net, 1000))
     return float(predict_analytic(net, sample, at).regret.mean())
 
