@@ -209,6 +209,11 @@ def test_models_of_tokens_get_no_estimate_of_their_error(tmp_path):
     assert "no estimate of the test error" in ranking.attrs["notes"][0]
     chosen = pgdl.rank(tmp_path, (ids, np.arange(60) % 2), "synthetic-holdout:predict=error", repeats=1, debug=True)
     assert chosen.status.tolist() == ["failed", "failed"]
+    noisy = np.where(np.arange(60) < 12, 1 - np.arange(60) % 2, np.arange(60) % 2)
+    ranking = pgdl.rank(tmp_path, (ids, noisy), repeats=1, debug=True)
+    assert (ranking.attrs["measures"], ranking.status.tolist()) == (["training loss"], ["ok", "ok"])
+    loss = keras.losses.sparse_categorical_crossentropy(noisy, model(ids), from_logits=True)
+    assert ranking.set_index("model").value["2.keras"] == pytest.approx(np.mean(loss), rel=1e-5)
 
 
 def test_ranks_equal_those_of_pandas():

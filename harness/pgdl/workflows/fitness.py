@@ -26,6 +26,7 @@ _CLASSES_SPELLED_OUT = 12
 @dataclass(frozen=True)
 class Fitness:
     accuracy: float
+    loss: float  # the mean cross-entropy
     scaling: Scaling  # on top of that of the data as it was read
     misreading: str | None  # why the data is not what the model was trained on
     guesses: bool
@@ -60,6 +61,7 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
     predicted = network.logits(sample.inputs).argmax(axis=1)
     return Fitness(
         accuracy=float(np.mean(predicted == sample.y)),
+        loss=float(network.losses(sample).mean()),
         scaling=scaling,
         misreading=misreading or _wrong_order(predicted, sample.y, fed.encoding.class_names),
         guesses=_guesses(predicted, sample.y),

@@ -31,7 +31,7 @@ from pgdl.workflows.ranking_rows import Evidence, make_ranking
 
 DEFAULT_MEASURE = "synthetic-holdout:predict=error"
 TOKEN_MEASURE = "inverse-margin"  # the default blends inputs, and a blend of token ids means nothing
-TRAINING_ERROR = "training error"
+TRAINING_LOSS = "training loss"
 
 
 class _Keywords(Reading, Running, total=False):
@@ -147,14 +147,15 @@ def _measure(runner: Runner, groups: Sequence[ModelGroup], entries: Sequence[Ent
 def _by_default(
     runner: Runner, groups: Sequence[ModelGroup], fitness: Mapping[str, Fitness], seeds: Sequence[int]
 ) -> _Measured:
-    """The default measure; or for models of tokens, one that they all support."""
+    """The default measure; or for models of tokens, one that has a value on them all."""
     if not any(found.data.kind == "tokens" for found in fitness.values()):
         return _measure(runner, groups, runner.entries(DEFAULT_MEASURE), seeds)
     measured = _measure(runner, groups, runner.entries(TOKEN_MEASURE), seeds)
-    if not any(result.status == "unsupported" for result in measured.runs[0]):
+    if not any(result.status in ("undefined", "unsupported") for result in measured.runs[0]):
         return measured
-    errors = [Result(TRAINING_ERROR, "", model, "ok", 1 - found.accuracy) for model, found in fitness.items()]
-    return _Measured([errors], [TRAINING_ERROR], [TRAINING_ERROR])
+    # A model that gets a tenth of its training data wrong has no margin, and text models often do.
+    losses = [Result(TRAINING_LOSS, "", model, "ok", found.loss) for model, found in fitness.items()]
+    return _Measured([losses], [TRAINING_LOSS], error_estimates=[TRAINING_LOSS])
 
 
 def _refuse_bad_files(reasons: Iterable[str | None], *sources: Source | None) -> None:
@@ -173,6 +174,8 @@ def _notes(fitness: Mapping[str, Fitness], description: Description | None, defa
             f"The values are no estimate of the test error: {DEFAULT_MEASURE} blends inputs, which has no meaning "
             f"for token ids, so {default} stands in for it."
         )
+    if default == TRAINING_LOSS:
+        notes.append(f"{TOKEN_MEASURE} has no value on some of these models. A low {TRAINING_LOSS} can be memorized.")
     if sizes := sorted({found.input_shape for found in fitness.values() if found.resized}):
         listed = a_few("x".join(map(str, shape)) for shape in sizes)
         notes.append(f"Images were resized to each model's input ({listed}), as Keras's loader resizes them.")
