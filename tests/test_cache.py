@@ -81,7 +81,9 @@ def test_debug_imports_the_helpers_as_they_are_now(tmp_path, monkeypatch):
     assert pgdl.predict(task, file, debug=True).value[0] == 2
 
 
-def test_the_key_holds_parameters_seed_data_and_versions(task, monkeypatch):
+def test_the_key_holds_parameters_seed_data_and_versions(tmp_path, monkeypatch):
+    task = small_task(tmp_path, MODELS[:1])
+
     def provenance(measure="path-norm", **options):
         return pgdl.predict(task, measure, debug=True, **options).provenance[0]
 
@@ -95,26 +97,23 @@ def test_the_key_holds_parameters_seed_data_and_versions(task, monkeypatch):
     assert len({json.dumps(item) for item in [*seen, provenance()]}) == 5
 
 
-def test_a_cached_run_needs_no_tensorflow_and_survives_corruption(task):
+def test_a_cached_run_needs_no_tensorflow_and_survives_corruption_and_a_full_disk(task, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
     values = run_json("score", task, "-j1")["scores"][0]["values"]
     assert not imports_tensorflow("score", task)
     assert run_json("cache", "info")["results"] == 6
     first, second, *_ = cache.cache_folder().glob("results/*/*.json")
     first.write_bytes(b"\0garbage")
     second.write_text(second.read_text().replace('"value": ', '"value": 1e9, "was": '))
-    assert run_json("score", task, "-j1")["scores"][0]["values"] == values
+    before = cache.cache_info()
+    monkeypatch.setattr(cache.Path, "replace", full)
+    again = run("score", task, "-j1", "--format", "json")
+    assert (again.exit_code, json.loads(again.stdout)["scores"][0]["values"]) == (0, values)
+    assert (again.stderr.count("No space left"), cache.cache_info()) == (1, before)
     assert run("cache", "clear").exit_code == 0
     assert run_json("cache", "info")["results"] == 0
-
-
-def test_a_full_disk_loses_no_result(task, monkeypatch, capsys):
-    def full(*_):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(cache.Path, "replace", full)
-    assert pgdl.predict(task, "parameter-count", jobs=1).value.notna().all()
-    assert capsys.readouterr().err.count("No space left") == 1
-    assert cache.cache_info()["bytes"] == 0
 
 
 def test_clearing_deletes_only_our_records():

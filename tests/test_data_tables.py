@@ -78,7 +78,7 @@ def test_the_user_names_labels_columns_and_classes(tmp_path):
 
 
 def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("pgdl.data.table_files.MAX_TEXT_BYTES", 20)
+    monkeypatch.setattr("pgdl.data.table_files.MAX_TABLE_BYTES", 20)
     with pytest.raises(pgdl.InputError, match="larger than the limit"):
         load(tmp_path, CLEAN)
 

@@ -156,12 +156,11 @@ def test_a_reply_is_data_or_refused(reply):
 
 
 def test_without_a_sandbox_it_refuses_unless_trusted(task, tmp_path, monkeypatch):
-    monkeypatch.setattr(shutil, "which", lambda _: None)
+    monkeypatch.setenv("PATH", str(tmp_path))
     file = measure_file(tmp_path / "entries/entry.py", "return 1", f"open({str(tmp_path / 'ran')!r}, 'w')")
     result = run("leaderboard", file.parent, "--task", task)
     assert (result.exit_code, "--trust" in result.stderr, (tmp_path / "ran").exists()) == (2, True, False)
-    assert run("leaderboard", file.parent, "--task", task, "--trust", "-j1").exit_code == 0
-    assert not imports_tensorflow("leaderboard", file.parent, "--task", task, "--trust")
+    assert not imports_tensorflow("leaderboard", file.parent, "--task", task, "--trust", "-j1")
 
 
 def test_the_output_folder_is_no_entry_and_the_metric_is_checked(task, tmp_path):

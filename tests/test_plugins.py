@@ -5,7 +5,7 @@ import pytest
 
 import pgdl
 from helpers import ROOT, imports_tensorflow, measure_file, run, run_apart, run_json, write
-from pgdl.running.entries import split_spec
+from pgdl.running.specs import split_spec
 
 
 def install(site, name, source):

@@ -202,9 +202,10 @@ def _open_array_file(path: Path) -> Store:
 
 def _images(name: str, files: list[Path], class_sizes: dict[str, int], options: DataOptions) -> Found:
     def read(training: Callable[[], Stored | None]) -> Stored:
-        model = (stored := training()) and stored.inputs
-        if isinstance(model, ImageStore):
-            store = ImageStore.of(files, model.shape[1:3], model.shape[3])
+        first = training()
+        if first and isinstance(first.inputs, ImageStore):
+            _, height, width, channels = first.inputs.shape
+            store = ImageStore.of(files, (height, width), channels)
         else:
             store = ImageStore.of(files, options.image_size)
         labels = np.repeat(list(class_sizes), list(class_sizes.values())) if class_sizes else None

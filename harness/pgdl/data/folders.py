@@ -47,6 +47,7 @@ def split_folders(listing: Listing) -> list[Path]:
     named = {folder: parsed for folder in listing.folders if (parsed := SplitName.of(folder.name)).role}
     if not named:
         return []
+    # The training split, or else any, is looked into: a split holds classes or files of data, and a class images.
     first = min(named, key=lambda folder: (named[folder].role != "train", named[folder].rest))
     inside, roles = Listing.of(first), {parsed.role for parsed in named.values()}
     if not any(_holds_images(folder) for folder in listing.folders if folder not in named):

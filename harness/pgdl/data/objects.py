@@ -36,9 +36,7 @@ def read_object(data: Any, name: str, split: Split, options: DataOptions, traini
         return replace(stored, class_names=found.class_names, columns=found.columns, label_column=found.label_column)
     if _is_instance(data, "tensorflow", "data", "Dataset"):
         return _read_dataset(data, name, split, options)
-    if _is_instance(data, "torch", "utils", "data", "Dataset") or _is_instance(
-        data, "torch", "utils", "data", "DataLoader"
-    ):
+    if any(_is_instance(data, "torch", "utils", "data", kind) for kind in ("Dataset", "DataLoader")):
         from pgdl.data.torch_data import batches_of, class_names_of
 
         return _spool(batches_of(data), name, split, options, class_names_of(data))
@@ -46,6 +44,7 @@ def read_object(data: Any, name: str, split: Split, options: DataOptions, traini
         arrays = {str(key): value for key, value in data.items()}
         stored = Selection.among(arrays, split, options, name).read(lambda key: _as_store(arrays[key], name), name)
         return replace(stored, borrowed=True)
+    # A pair such as (ids, mask) looks like (x, y), unless its parts have the shapes of the training set's inputs.
     only_inputs = training and has_several_inputs(data) and [np.shape(part)[1:] for part in data] == _shapes(training)
     x, y = data if _is_pair(data) and not only_inputs else (data, None)
     labels = None if y is None else _as_array(y, name)

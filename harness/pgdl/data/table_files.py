@@ -16,7 +16,7 @@ from pgdl.data.texts import TEXT_NAMES, has_words
 from pgdl.data.unread import identify_contents
 from pgdl.errors import InputError
 
-MAX_TEXT_BYTES = 2 * 2**30
+MAX_TABLE_BYTES = 2 * 2**30
 MAX_CELLS = 500_000_000
 _HEAD_LINES, _HEAD_BYTES = 100, 16 * 2**20
 _SEPARATORS = ("\t", ";", "|", ",")  # a comma comes last, since it may be a decimal mark
@@ -52,9 +52,9 @@ def read_delimited(path: Path) -> pd.DataFrame:
         raise InputError(f"{path}: is {other}, not a table of text. Replace it, or correct its name.")
     try:
         with opener(path, "rb") as file:
-            file.seek(MAX_TEXT_BYTES)
+            file.seek(MAX_TABLE_BYTES)
             if file.read(1):
-                raise InputError(f"{path}: is larger than the limit of {MAX_TEXT_BYTES >> 30} GB. {_TOO_LARGE}")
+                raise InputError(f"{path}: is larger than the limit of {MAX_TABLE_BYTES >> 30} GB. {_TOO_LARGE}")
         with opener(path, "rt", encoding="utf-8-sig") as text:
             heading = _find_heading(text.read(_HEAD_BYTES), path)
             text.seek(0)

@@ -19,7 +19,8 @@ def conform(net: Network, data: Data) -> Data:
     fitted = _fit(net, data, data.inputs)
     encoding = replace(data.encoding, label_values=(), pixel_range=None, channels_first=False)
     if net.origin.declared.outputs_for(data):
-        encoding = replace(encoding, class_names=tuple(n[0] for n in net.origin.declared.classes), classes_given=True)
+        first_names = tuple(names[0] for names in net.origin.declared.classes)
+        encoding = replace(encoding, class_names=first_names, classes_given=True)
     return replace(
         data,
         inputs=fitted.rows,
@@ -40,10 +41,6 @@ def conform_inputs(net: Network, inputs: Rows, like: Data) -> Rows:
 def renumbers(net: Network, data: Data) -> bool:
     """Whether the model has one output for each label that occurs, as for labels 1 to K, and so counts from 0."""
     return len(data.encoding.label_values) == net.classes
-
-
-def takes_tokens(net: Network) -> bool:
-    return any(wanted.tokens for wanted in net.inputs)
 
 
 def _labels(net: Network, data: Data) -> Array:
@@ -73,21 +70,23 @@ def _fit(net: Network, data: Data, rows: Rows) -> _Fitted:
         rows = rows.map(lambda batch: np.rint(batch * divisor), name="whole numbers")
     if len(net.inputs) > 1 or data.fields:
         return _Fitted(_arrange_fields(net, data.fields, rows), net.input_shape)
+    return _fit_shape(net, data, rows)
+
+
+def _fit_shape(net: Network, data: Data, rows: Rows) -> _Fitted:
+    """For a model with one input: flattened, unflattened, with its channels moved, or decoded at another size."""
     wanted, given = net.input_shape, rows.shape[1:]
     sides, given_sides = ([size for size in shape if size > 1] for shape in (wanted, given))
     same_size = math.prod(wanted) == math.prod(given)
     if same_size and len(sides) == 1 and data.encoding.channels_first:  # it was flattened as it was stored
         return _Fitted(_move_channels(rows, first=True).reshape(wanted), (given[-1], *given[:-1]))
     own_layout = (wanted[-1], *wanted[:-1])
-    if (
-        net.inputs[0].channels_moved
-        and wanted[-1] > 1
-        and given != wanted
-        and given in (own_layout, (math.prod(wanted),))
-    ):
+    takes_channels_first = net.inputs[0].channels_moved and wanted[-1] > 1
+    if takes_channels_first and given != wanted and given in (own_layout, (math.prod(wanted),)):
         moved = rows.reshape(own_layout).map(lambda batch: np.moveaxis(batch, 1, -1), wanted, name="channels last")
         return _Fitted(moved, wanted)  # it was stored as PyTorch takes it
-    if sides == given_sides or (same_size and 1 in (len(sides), len(given_sides))):
+    one_is_flat = 1 in (len(sides), len(given_sides))
+    if sides == given_sides or (same_size and one_is_flat):
         return _Fitted(rows.reshape(wanted), data.stored_shape or given)
     if len(given) == 3 and wanted == (given[2], *given[:2]):
         return _Fitted(_move_channels(rows, first=True), wanted)

@@ -26,7 +26,7 @@ MANIFEST = ".pgdl-manifest"
 _LOCK = ".pgdl-lock"
 _DRAFTS = ".pgdl-drafts"
 
-Contents = Mapping[str, str | bytes | Path]  # by path below the folder: the contents, or a file to copy
+FileContents = Mapping[str, str | bytes | Path]  # by path below the folder: the contents, or a file to copy
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class OutputFolder:
         with writing_to(self.path), self._lock() if (self.path / _LOCK).exists() else contextlib.nullcontext():
             self._refuse_clashes(names, self._own_files(names))
 
-    def write(self, groups: Mapping[str, Contents]) -> None:
+    def write(self, groups: Mapping[str, FileContents]) -> None:
         """Put the new files in place of the earlier ones: all of them or, after any failure, none."""
         drafts = self.path / _DRAFTS
         with writing_to(self.path), self._lock():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pgdl.report import files
-from pgdl.report.folder import Contents, OutputFolder
+from pgdl.report.folder import FileContents, OutputFolder
 from pgdl.report.rows import ScoreRow
 from pgdl.report.stored import StoredMeasure, by_measure_and_task, record_of, recorded_in
 from pgdl.running.results import Result
@@ -47,7 +47,7 @@ class ResultsFolder:
         self,
         results: Sequence[Result],
         scores: Sequence[ScoreRow] = (),
-        report: Contents | None = None,
+        report: FileContents | None = None,
         seconds: float = 0.0,
     ) -> None:
         score_files = dict(report or {})
@@ -58,7 +58,7 @@ class ResultsFolder:
             score_files[self._kit_scores_name(measure)] = kit_scores_text(counted, seconds)
         self._folder.write({"results": self._result_files(results), "scores": score_files})
 
-    def _result_files(self, results: Sequence[Result]) -> Contents:
+    def _result_files(self, results: Sequence[Result]) -> FileContents:
         contents: dict[str, str | bytes] = {}
         if added := self._unrecorded(results):
             renewed = {(result.measure, result.task) for result in added}

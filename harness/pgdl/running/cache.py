@@ -47,10 +47,10 @@ def clear_cache(shelves: Iterable[Shelf] = get_args(Shelf)) -> None:
 
 
 def _records_on(shelf: Shelf) -> list[Path]:
-    candidates = (cache_folder() / shelf).glob("??/*")
-    return [
-        p for p in candidates if _RECORD_NAME.fullmatch(p.name) and p.name.startswith(p.parent.name) and p.is_file()
-    ]
+    def is_record(path: Path) -> bool:
+        return bool(_RECORD_NAME.fullmatch(path.name)) and path.name.startswith(path.parent.name) and path.is_file()
+
+    return list(filter(is_record, (cache_folder() / shelf).glob("??/*")))
 
 
 class Cache:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -83,9 +84,8 @@ def usable_gpus(backend: str, scratch: Path, cache: Cache) -> int:
     if not machine.visible_gpus():
         return 0
     try:
-        return int(
-            cache.remembered(digests.of_value([backend, machine.gpu_setup(), digests.of_libraries()]), ask_backend)
-        )
+        setup = digests.of_value([backend, machine.gpu_setup(), digests.of_libraries()])
+        return int(cache.remembered(setup, ask_backend))
     except (ProcessLost, ImportError):  # the first model's result will say what is wrong
         return 0
 
@@ -97,7 +97,7 @@ def _share_out(
 
     An exception in any thread, or an interruption, sets `stop` and is raised here.
     """
-    length = -(-len(items) // len(hands))
+    length = math.ceil(len(items) / len(hands))
     runs = [deque(items[number * length : (number + 1) * length]) for number in range(len(hands))]
     taking = threading.Lock()
 

@@ -136,10 +136,8 @@ class Process:
         number = -code if code < 0 else code - 128
         if number in set(signal.Signals):
             hint = ", as when the machine runs out of memory" if number == signal.SIGKILL else ""
-            reason, accident = (
-                f"the worker was killed by {signal.Signals(number).name}{hint}",
-                number not in _OWN_FAULTS,
-            )
+            reason = f"the worker was killed by {signal.Signals(number).name}{hint}"
+            accident = number not in _OWN_FAULTS
         else:
             reason, accident = f"the worker exited with code {code}", False
         if last_words := self._last_words.decode(errors="replace").strip():

@@ -15,7 +15,7 @@ from pgdl.plugins import catalogue
 from pgdl.progress import note, progress
 from pgdl.running import digests, machine
 from pgdl.running.cache import Cache, cache_folder
-from pgdl.running.entries import Entry, Specs, function_entry, resolve, return_adapter
+from pgdl.running.entries import Entry, function_entry, return_adapter
 from pgdl.running.loading import SentLoader, digest_of_network
 from pgdl.running.messages import Reply, Request
 from pgdl.running.options import Options
@@ -25,6 +25,7 @@ from pgdl.running.results import Result
 from pgdl.running.reuse import ReplyStore, Reuse, most_telling
 from pgdl.running.sandbox import Confinement
 from pgdl.running.scratch import scratch_folder
+from pgdl.running.specs import Specs, resolve
 from pgdl.running.supervisor import Limits, Supervisor
 from pgdl.running.worker import Worker
 

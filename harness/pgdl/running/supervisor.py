@@ -88,9 +88,9 @@ class Supervisor:
     def evaluate(self, request: Request) -> Reply:
         """The reply of the last stage that was reached. The model stays open for its next measure."""
         engagement, model = self._engage(request), _model_of(request)
-        stages: list[Stage] = (
-            ["import", "evaluate"] if engagement.open_model == model else ["open", "import", "evaluate"]
-        )
+        stages: list[Stage] = ["import", "evaluate"]
+        if engagement.open_model != model:
+            stages.insert(0, "open")
         # A confined entry that has been imported controls its process, and could do its work during any stage.
         charge_all = self._limits.confinement is not None and engagement.has_imported
         spent, printed = 0.0, ""

@@ -33,7 +33,7 @@ class _Hyperparameter(Section, frozen=True):
     current_value: Any
 
 
-class _Entry(Section, frozen=True):
+class _ModelRecord(Section, frozen=True):
     hparams: Annotated[dict[str, _Hyperparameter], BeforeValidator(lower_keys), Field(max_length=MAX_HYPERPARAMETERS)]
     metrics: _Metrics
     own_name: bool = False  # the key is the model's whole name, and not the id in `model_<id>`
@@ -49,7 +49,7 @@ def load_reference(task: Path) -> Reference:
 
 
 def read_reference(path: Path) -> Reference:
-    entries = validate(dict[str, _Entry], read_json(path), path)
+    entries = validate(dict[str, _ModelRecord], read_json(path), path)
     entries = by_model(entries, path, [key for key, entry in entries.items() if entry.own_name])
     if not entries:
         raise InputError(f"{path}: lists no model. Add an entry for each.")

@@ -15,7 +15,7 @@ from pgdl.data.kinds import columns_of
 from pgdl.data.options import Reading
 from pgdl.data.sources import DataLike
 from pgdl.errors import InputError
-from pgdl.running.entries import Specs
+from pgdl.running.specs import Specs
 from pgdl.workflows.evaluate import Evaluation
 from pgdl.workflows.score import DEFAULT_MEASURE
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from pgdl.backends.startup import chosen_backend
 from pgdl.report.files import frame_of
-from pgdl.running.entries import Specs
 from pgdl.running.options import Options, Running
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
+from pgdl.running.specs import Specs
 from pgdl.tasks.specimens import write_specimens
 from pgdl.tasks.task import find_tasks
 

@@ -21,10 +21,11 @@ from pgdl.network.importing import Shapes
 from pgdl.network.lowered import Lowered
 from pgdl.network.network import Network
 from pgdl.progress import note
-from pgdl.running.entries import Entry, Specs, resolve
+from pgdl.running.entries import Entry
 from pgdl.running.failures import reply_for_value
 from pgdl.running.importing import EntryCode, kit_file
 from pgdl.running.options import Options
+from pgdl.running.specs import Specs, resolve
 from pgdl.workflows.fitness import fitting_scale, scaled
 from pgdl.workflows.score import DEFAULT_MEASURE
 

@@ -11,7 +11,7 @@ from pgdl.data.rows import CHUNK_BYTES, Rows
 from pgdl.data.scaling import AS_GIVEN, Scaling, usual_scalings
 from pgdl.errors import InputError
 from pgdl.formats.documents import a_few
-from pgdl.network.fitting import conform, renumbers, takes_tokens
+from pgdl.network.fitting import conform, renumbers
 from pgdl.network.forward import Forward
 from pgdl.network.network import Network
 
@@ -50,7 +50,6 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
     `data` is not yet conformed. With `scale_given`, the user has said how it is scaled, and no other scale is tried.
     """
     scaling, misreading = AS_GIVEN, None
-    is_declared = network.origin.declared.preprocessing_for(data) is not None
     scale, better = fitting_scale(network, data, scale_given=scale_given)
     if data.encoding.pixel_range:
         scaling = better
@@ -68,16 +67,14 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
         predictions=None if fed.held_out is None else network.logits(fed.held_out).argmax(axis=1).tolist(),
         data=_as_the_model_sees_it(network, data, fed),
         input_shape=network.input_shape,
-        resized=not is_declared
-        and data.inputs.resized(data.shape) is not None
-        and not set(data.shape[:2]) <= set(fed.stored_shape or ()),
+        resized=_was_resized(network, data, fed),
     )
 
 
 def fitting_scale(network: Network, data: Data, *, scale_given: bool) -> tuple[str | None, Scaling]:
     """The usual scale that the model fits, and what the user would call it; as given, where there is no choice."""
     is_declared = network.origin.declared.preprocessing_for(data) is not None
-    if scale_given or is_declared or takes_tokens(network) or data.fields:
+    if scale_given or is_declared or network.takes_tokens or data.fields:
         return None, AS_GIVEN
     return _best_scaling(network, data)
 
@@ -97,11 +94,20 @@ def require_alike(train: Data, other: Rows, name: str) -> None:
         return
     count = min(1000, max(32, CHUNK_BYTES // (train.inputs.nbytes // len(train))))
     ours, theirs = (rows[:: max(1, len(rows) // count)] for rows in (train.inputs, other))
-    if not (ours.std() / 2.5 <= theirs.std() <= 2.5 * ours.std() and abs(theirs.mean() - ours.mean()) <= ours.std()):
+    alike_in_spread = ours.std() / 2.5 <= theirs.std() <= 2.5 * ours.std()
+    alike_in_level = abs(theirs.mean() - ours.mean()) <= ours.std()
+    if not (alike_in_spread and alike_in_level):
         raise InputError(
             f"{name}: its values are {theirs.mean():.3g} ± {theirs.std():.3g}, and the training set's "
             f"{ours.mean():.3g} ± {ours.std():.3g}. Preprocess both in the same way."
         )
+
+
+def _was_resized(network: Network, data: Data, fed: Data) -> bool:
+    """By us, and not by the model's own preprocessing."""
+    are_image_files = data.inputs.resized(data.shape) is not None
+    keeps_its_sides = set(data.shape[:2]) <= set(fed.stored_shape or ())
+    return are_image_files and not keeps_its_sides and network.origin.declared.preprocessing_for(data) is None
 
 
 def _as_the_model_sees_it(network: Network, data: Data, fed: Data) -> Description:
@@ -123,13 +129,15 @@ def _as_the_model_sees_it(network: Network, data: Data, fed: Data) -> Descriptio
 
 
 @dataclass(frozen=True)
-class _Quality:
+class _Trial:
+    """How well a model does on a few examples at one scale."""
+
     loss: float
     kappa: float
     guesses: bool
 
     @classmethod
-    def of(cls, network: Network, data: Data) -> "_Quality":
+    def of(cls, network: Network, data: Data) -> "_Trial":
         """The cross-entropy, with a little label smoothing.
 
         Accuracy alone cannot tell scales apart: a ReLU network fed 255 times its scale keeps its predictions. Its
@@ -142,7 +150,7 @@ class _Quality:
         predicted = logits.argmax(axis=1)
         return cls(float(loss), _kappa(predicted, data.y), _guesses(predicted, data.y))
 
-    def clearly_beats(self, other: "_Quality") -> bool:
+    def clearly_beats(self, other: "_Trial") -> bool:
         more_accurate = self.kappa > other.kappa + _KAPPA_NOISE and self.loss < 0.8 * other.loss
         less_absurd = other.loss > 1 and self.loss < other.loss / 2 and self.kappa > other.kappa - _KAPPA_NOISE
         return not self.guesses and (more_accurate or less_absurd)
@@ -152,20 +160,20 @@ def _best_scaling(network: Network, data: Data) -> tuple[str | None, Scaling]:
     """As given, unless another usual scale is clearly better; and what the user would call that one."""
     data = replace(data, held_out=None, kind="features" if data.kind == "tokens" else data.kind)
     probe = data.sample(_SCALE_SAMPLES)
-    as_given = _Quality.of(network, conform(network, probe))
+    as_given = _Trial.of(network, conform(network, probe))
     if as_given.loss < 0.15 and as_given.kappa > 0.97:
         return None, AS_GIVEN
-    scalings, qualities = usual_scalings(data), {}
+    scalings, trials = usual_scalings(data), {}
     for scale, scaling in scalings.items():
         try:
-            qualities[scale] = _Quality.of(network, conform(network, scaled(probe, scaling)))
+            trials[scale] = _Trial.of(network, conform(network, scaled(probe, scaling)))
         except InputError:  # a scale for colour, and a model for grey
             continue
-    better = {scale: quality for scale, quality in qualities.items() if quality.clearly_beats(as_given)}
+    better = {scale: trial for scale, trial in trials.items() if trial.clearly_beats(as_given)}
     if not better:
         return None, AS_GIVEN
-    best_kappa = max(quality.kappa for quality in better.values())
-    most_accurate = [scale for scale, quality in better.items() if quality.kappa >= best_kappa - _KAPPA_NOISE]
+    best_kappa = max(trial.kappa for trial in better.values())
+    most_accurate = [scale for scale, trial in better.items() if trial.kappa >= best_kappa - _KAPPA_NOISE]
     scale = min(most_accurate, key=lambda scale: better[scale].loss)
     return scale, scalings[scale]
 

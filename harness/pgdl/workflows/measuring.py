@@ -9,9 +9,10 @@ from pgdl.progress import note
 from pgdl.report.rows import PassedOver, Sweep
 from pgdl.report.stored import by_measure_and_task
 from pgdl.report.tables import passed_over_notes
-from pgdl.running.entries import Entry, Spec, Specs, split_spec
+from pgdl.running.entries import Entry
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
+from pgdl.running.specs import Spec, Specs, split_spec
 from pgdl.tasks.task import Task
 
 _NO_TEST_INPUTS = "it needs unlabelled test inputs, and the task has none"
@@ -31,15 +32,15 @@ def measure_tasks(runner: Runner, tasks: Sequence[Task], entries: Sequence[Entry
     """A measure that only `all` asked for is passed over on a task to which it cannot apply."""
     names = {split_spec(spec)[0] for spec in specs if isinstance(spec, str)}
     unasked = {e.label for e in entries if "all" in names and e.kind == "plugin" and e.name not in names}
-    choosy = [entry for entry in entries if entry.label in unasked and entry.unlabelled]
+    wanting_test_inputs = [entry for entry in entries if entry.label in unasked and entry.unlabelled]
     groups = {task.name: task.group() for task in tasks}
-    results = runner.run(list(groups.values()), [entry for entry in entries if entry not in choosy])
+    results = runner.run(list(groups.values()), [entry for entry in entries if entry not in wanting_test_inputs])
     passed_over = []
-    for task in tasks if choosy else ():
+    for task in tasks if wanting_test_inputs else ():
         if _has_test_inputs(task):
-            results += runner.run([groups[task.name]], choosy)
+            results += runner.run([groups[task.name]], wanting_test_inputs)
         else:
-            passed_over += [PassedOver(entry.label, task.name, _NO_TEST_INPUTS) for entry in choosy]
+            passed_over += [PassedOver(entry.label, task.name, _NO_TEST_INPUTS) for entry in wanting_test_inputs]
     kept: list[Result] = []
     order = [entry.label for entry in entries]
     for group in by_measure_and_task(sorted(results, key=lambda result: order.index(result.measure))):

@@ -17,32 +17,35 @@ from pgdl.formats.documents import a_few
 from pgdl.formats.manifest import read_manifest
 from pgdl.importers.live import Models, by_name, gathering
 from pgdl.report import files
-from pgdl.running.entries import Entry, Specs
+from pgdl.running.entries import Entry
 from pgdl.running.options import Options, Running
 from pgdl.running.plan import ModelGroup
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
+from pgdl.running.specs import Specs
 from pgdl.scoring.ranking import ranking_quality
 from pgdl.tasks.reference import load_reference
 from pgdl.tasks.task import open_task, reference_file
 from pgdl.workflows.fitness import AS_DECLARED, Fitness, assess, require_alike
 from pgdl.workflows.judging import provenance
-from pgdl.workflows.ranking_rows import Evidence, make_ranking
+from pgdl.workflows.ranking_rows import Findings, make_ranking
 
 DEFAULT_MEASURE = "synthetic-holdout:predict=error"
 TOKEN_MEASURE = "inverse-margin"  # the default blends inputs, and a blend of token ids means nothing
 TRAINING_LOSS = "training loss"
 
 
-class _Keywords(Reading, Running, total=False):
+class _RankKeywords(Reading, Running, total=False):
     pass
 
 
 @dataclass(frozen=True)
-class _Measured:
+class _Repeats:
+    """The measures' results under each seed."""
+
     runs: list[list[Result]]  # one for each seed
     measures: list[str]
-    error_estimates: list[str]
+    error_estimates: list[str]  # the measures that see underfitting
 
 
 def rank(
@@ -53,7 +56,7 @@ def rank(
     unlabelled: DataLike = None,
     repeats: int = 3,
     out: str | Path | None = None,
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[_RankKeywords],
 ) -> pd.DataFrame:
     """Order models, best first. Those that do not fit the data come after the others, and those that fail last.
 
@@ -75,13 +78,12 @@ def _rank(
     unlabelled: DataLike,
     repeats: int,
     out: str | Path | None,
-    keywords: _Keywords,
+    keywords: _RankKeywords,
 ) -> pd.DataFrame:
     running: Any = {key: value for key, value in keywords.items() if key not in Reading.__annotations__}
     reading: Any = {key: value for key, value in keywords.items() if key not in running}
     options, folder = Options(**running), files.reserve_report(out, "ranking")
-    homes = {path.absolute().parent for path in paths.values()}
-    home = imported or (homes.pop() if len(homes) == 1 else None)
+    home = imported or _common_folder(paths.values())
     if train is None and not imported and not (home and (home / "dataset_1").is_dir()):
         raise InputError("the models are not those of one task. Give their training data with --train.")
     if repeats < 1:
@@ -98,18 +100,16 @@ def _rank(
         everyone = _group(paths, source, extra, AS_GIVEN)
         assessed = runner.apply(assess, everyone, "Checking models", scale_given=source.options.scale is not None)
         fitness = {model: found.value for model, found in assessed.items() if found.value}
-        groups = [
-            _group({model: paths[model] for model in fitness if fitness[model].scaling == one}, source, extra, one)
-            for one in dict.fromkeys(found.scaling for found in fitness.values())
-        ]
+        groups = _groups_by_scale(paths, fitness, source, extra)
         measured = _measure(runner, groups, chosen, seeds) if chosen else _by_default(runner, groups, fitness, seeds)
 
     unusable = {model: str(found.reason) for model, found in assessed.items() if model not in fitness}
     _refuse_bad_files([*unusable.values(), *(result.reason for result in measured.runs[0])], source, extra)
-    evidence = Evidence(paths, fitness, unusable, measured.runs, measured.measures, measured.error_estimates)
+    findings = Findings(paths, fitness, unusable, measured.runs, measured.measures, measured.error_estimates)
     descriptions = [found.data for found in fitness.values()]
+    # That of a model which took the data as it was read, if there is one.
     description = min(descriptions, key=lambda one: one.scaling == AS_DECLARED, default=None)
-    ranking = make_ranking(evidence, description.scaling if description and source.options.scale else None)
+    ranking = make_ranking(findings, description.scaling if description and source.options.scale else None)
     quality = reference and ranking_quality([row.model for row in ranking.rows if row.rank], reference)
     frame = files.frame_of(
         ranking.rows,
@@ -134,19 +134,33 @@ def _imported_task(models: Models) -> Path | None:
     return open_task(first).path if is_task else None
 
 
+def _common_folder(paths: Iterable[Path]) -> Path | None:
+    folders = {path.absolute().parent for path in paths}
+    return folders.pop() if len(folders) == 1 else None
+
+
+def _groups_by_scale(
+    paths: Mapping[str, Path], fitness: Mapping[str, Fitness], train: Source, extra: Source | None
+) -> list[ModelGroup]:
+    by_scaling: dict[Scaling, dict[str, Path]] = {}
+    for model, found in fitness.items():
+        by_scaling.setdefault(found.scaling, {})[model] = paths[model]
+    return [_group(models, train, extra, scaling) for scaling, models in by_scaling.items()]
+
+
 def _group(models: dict[str, Path], train: Source, extra: Source | None, scaling: Scaling) -> ModelGroup:
     unlabelled = functools.partial(extra.scaled, scaling) if extra else None
     return ModelGroup(str(scaling), models, train.scaled(scaling), unlabelled)
 
 
-def _measure(runner: Runner, groups: Sequence[ModelGroup], entries: Sequence[Entry], seeds: Sequence[int]) -> _Measured:
+def _measure(runner: Runner, groups: Sequence[ModelGroup], entries: Sequence[Entry], seeds: Sequence[int]) -> _Repeats:
     runs = [runner.run(groups, entries, seed) for seed in seeds]
-    return _Measured(runs, [entry.label for entry in entries], [e.label for e in entries if e.predicts_error])
+    return _Repeats(runs, [entry.label for entry in entries], [e.label for e in entries if e.predicts_error])
 
 
 def _by_default(
     runner: Runner, groups: Sequence[ModelGroup], fitness: Mapping[str, Fitness], seeds: Sequence[int]
-) -> _Measured:
+) -> _Repeats:
     """The default measure; or for models of tokens, one that has a value on them all."""
     if not any(found.data.kind == "tokens" for found in fitness.values()):
         return _measure(runner, groups, runner.entries(DEFAULT_MEASURE), seeds)
@@ -155,7 +169,7 @@ def _by_default(
         return measured
     # A model that gets a tenth of its training data wrong has no margin, and text models often do.
     losses = [Result(TRAINING_LOSS, "", model, "ok", found.loss) for model, found in fitness.items()]
-    return _Measured([losses], [TRAINING_LOSS], error_estimates=[TRAINING_LOSS])
+    return _Repeats([losses], [TRAINING_LOSS], error_estimates=[TRAINING_LOSS])
 
 
 def _refuse_bad_files(reasons: Iterable[str | None], *sources: Source | None) -> None:
@@ -175,7 +189,7 @@ def _notes(fitness: Mapping[str, Fitness], description: Description | None, defa
             f"for token ids, so {default} stands in for it."
         )
     if default == TRAINING_LOSS:
-        notes.append(f"{TOKEN_MEASURE} has no value on some of these models. A low {TRAINING_LOSS} can be memorized.")
+        notes.append(f"{TOKEN_MEASURE} has no value on some of these models. The loss favours one that memorized.")
     if sizes := sorted({found.input_shape for found in fitness.values() if found.resized}):
         listed = a_few("x".join(map(str, shape)) for shape in sizes)
         notes.append(f"Images were resized to each model's input ({listed}), as Keras's loader resizes them.")

@@ -14,10 +14,10 @@ from pgdl.report import files
 from pgdl.report.results_folder import ResultsFolder
 from pgdl.report.rows import Sweep
 from pgdl.report.stored import read_stored
-from pgdl.running.entries import Specs
 from pgdl.running.options import Options, Running
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
+from pgdl.running.specs import Specs
 from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
 from pgdl.tasks.task import Locations, find_tasks, task_folders
