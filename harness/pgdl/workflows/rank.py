@@ -1,7 +1,7 @@
 """`pgdl.rank`: models in order of predicted generalization, with no test labels."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -65,6 +65,8 @@ def rank(
     `synthetic-holdout:predict=error`. Values are those of the given seed; `repeats` seeds in all show which
     neighbours are tied.
     """
+    if isinstance(models, Iterator):  # as from `Path.glob`; they are gone through twice
+        models = list(models)
     with gathering(models, keywords.get("loader")) as gathered:
         keywords["loader"] = gathered.loader
         return _rank(gathered.paths, _imported_task(models), train, measures, unlabelled, repeats, out, keywords)
