@@ -172,6 +172,14 @@ def test_callbacks_before_it_see_the_values_and_pass_over_undefined_ones(tmp_pat
     np.testing.assert_equal(model.get_weights(), kept[3])
 
 
+def test_tensorboard_gets_the_values(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    callbacks = [keras.callbacks.TensorBoard(tmp_path), pgdl.MeasureCallback(XY, "inverse-margin:samples=50")]
+    compiled(around()).fit(*XY, epochs=2, verbose=0, callbacks=callbacks)
+    logged = events.EventAccumulator(str(tmp_path / "train")).Reload().Tensors("epoch_inverse-margin:samples=50")
+    assert [event.step for event in logged] == [0, 1]
+
+
 def test_the_initial_weights_are_those_before_the_first_step_of_each_model():
     def moved(net, data):
         return np.abs(net.layers[0].kernel - net.initial.layers[0].kernel).sum()

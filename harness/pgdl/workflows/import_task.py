@@ -253,8 +253,8 @@ def _check(
 def _require_enough(unusable: Mapping[str, str], count: int) -> None:
     """Where half the models fail, the fault is more likely the data's, and the rest cannot be trusted either."""
     if 2 * len(unusable) >= count > 0 and unusable:
-        model, reason = next(iter(unusable.items()))
-        raise InputError(f"{len(unusable)} of the {count} models cannot be used. {model}: {reason.rstrip('.')}.")
+        reasons = [f"\n  {model}: {reason.rstrip('.')}." for model, reason in unusable.items()]
+        raise InputError(f"{len(unusable)} of the {count} models cannot be used, such as:{''.join(reasons[:3])}")
     if count - len(unusable) < 2:
         raise InputError(f"a task needs two or more models with a test accuracy, and there are {count}. Give more.")
 

@@ -82,6 +82,8 @@ def gather_models(models: Models, *, loader: bool) -> GivenModels:
     if len(projects := {trial.absolute().parent for trial in every_trial}) > 1:
         raise InputError(f"{min(projects)} and {max(projects)} are two of KerasTuner's projects. Import each alone.")
     paths |= {trial.name: model for trial in every_trial if (model := _model_in(trial))}
+    if not paths:
+        raise InputError(f"{min(projects)}: none of its trials has saved weights. Run the search again.")
     return GivenModels(paths, {}, min(projects, default=None), False)
 
 

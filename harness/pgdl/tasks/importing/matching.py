@@ -55,7 +55,7 @@ def match_runs(table: RunTable, models: Mapping[str, Path | None], column: str |
     best = max(readings, key=lambda reading: (reading.strength, len(reading.models)))
     if not best.pairs:
         _refuse_shared_runs(table, best)
-        some = f"no column names the models ({a_few(models, 3)}). The columns are {a_few(table.columns, 12)}"
+        some = f"no column names the models ({a_few(models, 3)}). The columns are {table.listed_titles()}"
         fault = f"nothing in {best.title!r} names a model ({a_few(models, 3)})" if column else some
         raise InputError(f"{table.name}: {fault}. Add one with each model's file name, and give it as --model-column.")
     rivals = [other.title for other in readings if other.strength == best.strength and other.pairs != best.pairs]
@@ -115,9 +115,14 @@ class _Index:
             return _Reading(title, {}, exact=False)
         exact = {row: found for row, cell in enumerate(cells) if cell and (found := self._named(cell))}
         if any(len(found) == 1 for found in exact.values()):
-            return _Reading(title, exact, exact=not is_numbers)
-        loose = {row: found for row, cell in enumerate(cells) if (found := self._by_tokens.get(_tokens(cell)))}
-        return _Reading(title, exact | loose, exact=False)
+            reading = _Reading(title, exact, exact=not is_numbers)
+        else:
+            loose = {row: found for row, cell in enumerate(cells) if (found := self._by_tokens.get(_tokens(cell)))}
+            reading = _Reading(title, exact | loose, exact=False)
+        # Rows 0 to 11 fit all but one of the models 1 to 12, and every pair is wrong.
+        is_one_to_one = len(reading.pairs) == len(cells) == len(self._by_name)
+        is_accident = is_numbers and _is_incidental(title) and not (chosen or is_one_to_one)
+        return _Reading(title, {}, exact=False) if is_accident else reading
 
     def _named(self, cell: str) -> set[str] | None:
         """By the model's name or path; else by the longest stretch of the cell's path that is in just one of theirs."""

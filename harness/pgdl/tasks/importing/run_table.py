@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgdl.data.table_files import read_delimited, read_parquet
+from pgdl.data.table_files import read_delimited
 from pgdl.errors import InputError, suggestion
+from pgdl.formats.documents import a_few
 from pgdl.tasks.importing import keras_tuner
 
 MAX_RUNS = 100_000
@@ -33,6 +34,9 @@ class RunTable:
     def only(self, rows: list[int]) -> "RunTable":
         columns = {title: [cells[row] for row in rows] for title, cells in self.columns.items()}
         return RunTable(self.name, columns, [self.places[row] for row in rows], self.folder)
+
+    def listed_titles(self) -> str:
+        return a_few((title for title in self.columns if title != INDEX), 20)
 
     def title_of(self, wanted: str) -> str:
         """In any case, and with or without a prefix such as `params.`."""
@@ -53,9 +57,7 @@ def words_of(title: str) -> list[str]:
 
 def read_run_table(table: "str | Path | pd.DataFrame") -> RunTable:
     if isinstance(table, pd.DataFrame):
-        is_count = table.index.names == [None] and pd.api.types.is_integer_dtype(table.index)
-        frame = table.reset_index(allow_duplicates=True, names=INDEX if is_count else None)
-        return _as_text(frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row")), "the table", None)
+        return _as_text(_with_index_as_column(table), "the table", None)
     if not isinstance(table, str | Path):
         raise InputError(f"the table is a {type(table).__name__}. Give a path or a pandas data frame.")
     path = Path(table).expanduser()
@@ -70,10 +72,19 @@ def _read_file(path: Path) -> pd.DataFrame:
             raise InputError(f"{path}: is a folder, and not one of KerasTuner's. Give the file of the table.")
         return pd.DataFrame(map(keras_tuner.row_of, trials), pd.Index([t.name for t in trials], name="folder"))
     if path.suffix.lower() in (".parquet", ".pq"):
-        return read_parquet([path])
+        try:
+            return _with_index_as_column(pd.read_parquet(path))
+        except (ValueError, OSError) as error:
+            raise InputError(f"{path}: cannot be read as a Parquet file ({error}). Save it again.") from None
     if path.suffix.lower() == ".xls":
         raise InputError(f"{path}: is in Excel's old format. Save it as .xlsx or as CSV UTF-8.")
     return _read_workbook(path) if path.suffix.lower() in (".xlsx", ".xlsm") else read_delimited(path)
+
+
+def _with_index_as_column(frame: pd.DataFrame) -> pd.DataFrame:
+    is_count = frame.index.names == [None] and pd.api.types.is_integer_dtype(frame.index)
+    frame = frame.reset_index(allow_duplicates=True, names=INDEX if is_count else None)
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
 
 
 def _read_workbook(path: Path) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from pgdl.tasks.importing.accuracies import (
 )
 from pgdl.tasks.importing.hyperparameters import Hyperparameters, find_hyperparameters
 from pgdl.tasks.importing.matching import Matching
-from pgdl.tasks.importing.run_table import RunTable
+from pgdl.tasks.importing.run_table import INDEX, RunTable
 
 
 class Columns(TypedDict, total=False):
@@ -67,12 +67,12 @@ def read_runs(table: RunTable, matching: Matching, columns: Columns, *, has_test
         found = {}
     if "test" not in found and not has_test_data:
         vague = could_be_accuracies(matched)
-        seen = f"The title of {a_few(vague)} does not say" if vague else f"The columns are {a_few(table.columns, 12)}"
+        seen = f"The title of {a_few(vague)} does not say" if vague else f"The columns are {table.listed_titles()}"
         raise InputError(
             f"{table.name}: no column is plainly the test accuracy. {seen}. Name it with --test-accuracy or "
             "--test-error, or give --test DATA to have it computed."
         )
-    used = [matching.column or "", *(accuracies.column.title for accuracies in found.values())]
+    used = [INDEX, matching.column or "", *(accuracies.column.title for accuracies in found.values())]
     chosen = columns.get("hyperparameters") or ()
     hyperparameters = find_hyperparameters(matched, used, _listed(matched, chosen))
     return Runs(list(matching.rows), found.get("train"), found.get("test"), hyperparameters)
