@@ -157,6 +157,12 @@ def test_importing_again_replaces_only_what_is_ours(sweep):
     assert edited.read_text() == "{}"
 
 
+def test_a_table_of_names_alone_can_be_scored(sweep):
+    write(sweep / "runs.csv", "name,seed\n" + "".join(f"{name},{seed}\n" for seed, name in enumerate(NAMES)))
+    assert "Hyperparameters: none" in import_it("--test", "data.npz")
+    assert pgdl.score("task", "parameter-norm", debug=True)["models"][0] == 4
+
+
 def test_a_logs_training_accuracy_gives_way_to_the_models_own_unless_it_is_named(sweep):
     logged = runs_frame().assign(train_acc=lambda frame: frame.train_acc - 0.1)
     logged.to_csv("runs.csv")
@@ -257,8 +263,8 @@ def test_a_keras_tuner_folder(sweep):
     code = """
         import keras
         def build(hp):
-            layers = [keras.layers.Flatten(), keras.layers.Dense(hp.Choice("units", [8, 16])), keras.layers.Dense(3, "softmax")]
-            model = keras.Sequential(layers)
+            hidden = keras.layers.Dense(hp.Choice("units", [8, 16]))
+            model = keras.Sequential([keras.layers.Flatten(), hidden, keras.layers.Dense(3, "softmax")])
             model.compile(keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy", metrics=["accuracy"])
             return model
     """

@@ -59,14 +59,18 @@ EXPORTS = {
     "wandb api": (
         {
             "": range(12),
-            "summary": [f"{{'train/acc': {r.train}, 'test/acc': {r.test}, 'loss': nan, '_step': {r.Index}}}" for r in RUNS.itertuples()],
+            "summary": [
+                str({"train/acc": run.train, "test/acc": run.test, "loss": np.nan, "_step": run.Index})
+                for run in RUNS.itertuples()
+            ],
             "config": [str(dict(zip(SETTINGS, row, strict=True))) for row in GRID],
             "name": NAMES,
         },
         FILES,
     ),
     "mlflow": (
-        {"run_id": IDS, "experiment_id": 1, "status": "FINISHED", "artifact_uri": [f"file:///old/1/{i}/artifacts" for i in IDS]}
+        {"run_id": IDS, "experiment_id": 1, "status": "FINISHED"}
+        | {"artifact_uri": [f"file:///old/1/{run}/artifacts" for run in IDS]}
         | {"start_time": TIMES, **prefixed("metrics.", KERAS_LOGS), **prefixed("params.", SETTINGS)}
         | {"params.seed": range(12), "tags.mlflow.runName": NAMES, "tags.team": ["a", "b"] * 6},
         files("1/{}/artifacts/model/data/model.keras", IDS),
@@ -78,7 +82,8 @@ EXPORTS = {
         files("{}.pt", IDS),
     ),
     "optuna": (
-        {"": range(12), "number": range(10, 22), "value": LOSS, "datetime_start": TIMES, "duration": "0 days 00:00:03.1"}
+        {"": range(12), "number": range(10, 22), "value": LOSS, "datetime_start": TIMES}
+        | {"duration": "0 days 00:00:03.1"}
         | prefixed("params_", SETTINGS)
         | {"user_attrs_train_acc": RUNS.train, "user_attrs_test_acc": RUNS.test, "state": "COMPLETE"},
         files("cifar10_trial_{:03}.keras", range(10, 22)),

@@ -1,8 +1,10 @@
 """Which column of the table names the models, and so which run is which model."""
 
+import contextlib
 import itertools
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -128,9 +130,10 @@ class _Index:
         """By the model's name or path; else by the longest stretch of the cell's path that is in just one of theirs."""
         if found := self._by_name.get(cell):
             return found
-        for folder in filter(None, (self._folder, Path())) if "\0" not in cell else ():
-            if found := self._by_path.get(os.path.realpath(folder / cell)):
-                return found
+        for folder in filter(None, (self._folder, Path())):
+            with contextlib.suppress(ValueError):  # the cell has characters that no path can have
+                if found := self._by_path.get(os.path.realpath(folder / cell)):
+                    return found
         parts = _parts(cell)
         if found := self._by_parts.get(parts):
             return found
@@ -152,7 +155,7 @@ def _parts(path: str) -> tuple[Tokens, ...]:
 
 def _tokens(text: str) -> Tokens:
     """`Run-007` and `run_7` give the same. The digits after a point keep their zeros, so 0.01 is not 0.1."""
-    found = re.findall(r"\d+\.\d+|\d+|[^\W\d_]+", text.casefold())
+    found = re.findall(r"\d+\.\d+|\d+|[^\W\d_]+", unicodedata.normalize("NFKC", text).casefold())
     return tuple((token.lstrip("0") or "0") if token.isdecimal() else token for token in found)
 
 

@@ -20,7 +20,10 @@ from pgdl.tasks.importing import keras_tuner
 
 MAX_RUNS = 100_000
 INDEX = "(index)"  # the title of a first column that has none
-_NOTHING = ("", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "nan", "n/a", "na", "#n/a", "<na>", "nat")
+_NOTHING = {
+    *("", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "nan", "n/a", "na", "<na>", "nat"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!"),
+}
 _NESTED = ("config", "summary", "params", "metrics", "user_attrs", "hparams", "hyperparameters")
 
 

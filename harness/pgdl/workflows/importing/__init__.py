@@ -1,0 +1,1 @@
+"""The steps of `pgdl.import_task` that run the models."""

@@ -1,0 +1,126 @@
+"""Which models of a sweep a task can hold, and their accuracies."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pgdl.data.scaling import AS_GIVEN
+from pgdl.data.sources import Source
+from pgdl.errors import InputError
+from pgdl.formats.documents import a_few
+from pgdl.progress import note
+from pgdl.running.plan import ModelGroup
+from pgdl.running.runner import Runner
+from pgdl.tasks.importing.runs import Runs
+from pgdl.workflows.fitness import SAMPLES, Fitness
+from pgdl.workflows.importing import reproduction
+from pgdl.workflows.importing.opening import Opened
+
+_MOST_EXAMPLES_RECOUNTED = 100_000  # of a larger training set, a sample that agrees with the table is check enough
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The models that the task will hold are the keys of the first three."""
+
+    fitness: dict[str, Fitness]
+    train: dict[str, float]
+    test: dict[str, float]
+    unusable: dict[str, str]
+
+
+def check_models(
+    runner: Runner,
+    opened: Opened,
+    runs: Runs,
+    train: Source,
+    test: Source | None,
+    tolerance: float,
+    trusts_table: bool,
+) -> Checked:
+    stated_train, stated_test = runs.stated("train"), runs.stated("test")
+    unusable = {model: str(found.reason) for model, found in opened.assessed.items() if found.value is None}
+    fitness = {model: found.value for model, found in opened.assessed.items() if found.value}
+    fitness = reproduction.with_scales_of_table(runner, ModelGroup("", opened.paths, train), fitness, stated_train)
+    for model, found in fitness.items():
+        if fault := reproduction.fault_of(found, stated_train.get(model), stated_test.get(model), tolerance):
+            unusable[model] = fault
+    fitness = {model: found for model, found in fitness.items() if model not in unusable}
+    _require_enough(unusable, len(opened.paths))
+
+    def accuracies(source: Source, title: str, models: Mapping[str, Fitness]) -> dict[str, float]:
+        scalings = {model: found.scaling for model, found in models.items()}
+        group = ModelGroup(title, {model: opened.paths[model] for model in models}, source, scalings=scalings)
+        applied = runner.apply(reproduction.accuracy, group, title)
+        unusable.update({model: str(found.reason) for model, found in applied.items() if found.value is None})
+        return {model: found.value for model, found in applied.items() if found.value is not None}
+
+    examples = len(train.open())
+    measured = {model: found.accuracy for model, found in fitness.items()}
+    sample_agrees = all(
+        model in stated_train and reproduction.reproduces(value, stated_train[model], examples)
+        for model, value in measured.items()
+    )
+    if examples > _MOST_EXAMPLES_RECOUNTED and sample_agrees and test is None:
+        measured = {model: stated_train[model] for model in fitness}
+    elif examples > SAMPLES:
+        measured = accuracies(train, "Training accuracy", fitness)
+    on_test = accuracies(test, "Test accuracy", fitness) if test else stated_test
+    _require_enough(unusable, len(opened.paths))
+    fitness = {model: found for model, found in fitness.items() if model not in unusable}
+    measured, on_test = ({model: values[model] for model in fitness} for values in (measured, on_test))
+
+    _say_scales(fitness)
+    on_train = _training_accuracies(runs, measured, keep_table=trusts_table, may_keep_table=test is None)
+    origin = f"computed on {len(test.open()):,} examples" if test else str(runs.test)
+    if test and (apart := _largest_difference(stated_test, on_test)) > reproduction.ROUNDING:
+        origin += f", in place of {runs.test}, which is up to {100 * apart:.1f} points off"
+    note(f"Test accuracy: {origin}; from {min(on_test.values()):.1%} to {max(on_test.values()):.1%}.")
+    for model, reason in unusable.items():
+        note(f"Left out {model}: {reason.rstrip('.')}.")
+    return Checked(fitness, on_train, on_test, unusable)
+
+
+def _require_enough(unusable: Mapping[str, str], count: int) -> None:
+    """Where half the models fail, the fault is more likely the data's, and the rest cannot be trusted either."""
+    if 2 * len(unusable) >= count > 0 and unusable:
+        reasons = [f"\n  {model}: {reason.rstrip('.')}." for model, reason in unusable.items()]
+        raise InputError(f"{len(unusable)} of the {count} models cannot be used, such as:{''.join(reasons[:3])}")
+    if count - len(unusable) < 2:
+        raise InputError(f"a task needs two or more models with a test accuracy, and there are {count}. Give more.")
+
+
+def _training_accuracies(
+    runs: Runs, measured: dict[str, float], *, keep_table: bool, may_keep_table: bool
+) -> dict[str, float]:
+    """A log's accuracy is often an average over the last epoch, under dropout, and then not that of the model."""
+    stated = {model: value for model, value in runs.stated("train").items() if model in measured}
+    largest = _largest_difference(stated, measured)
+    agree = largest <= reproduction.ROUNDING
+    difference = "which the models reproduce" if agree else f"which is up to {100 * largest:.1f} points off"
+    if stated and (keep_table or (agree and may_keep_table)):
+        chosen = measured | stated
+        gaps = f", and computed for {len(measured) - len(stated)} that it lacks" if len(stated) < len(measured) else ""
+        origin = f"{runs.train}, {difference}{gaps}"
+    else:
+        chosen = measured
+        origin = f"computed, in place of {runs.train}, {difference}" if stated else "computed"
+    note(f"Training accuracy: {origin}; from {min(chosen.values()):.1%} to {max(chosen.values()):.1%}.")
+    return chosen
+
+
+def _largest_difference(stated: Mapping[str, float], measured: Mapping[str, float]) -> float:
+    return max((abs(stated[model] - measured[model]) for model in stated.keys() & measured.keys()), default=0)
+
+
+def _say_scales(fitness: Mapping[str, Fitness]) -> None:
+    def scale_of(found: Fitness) -> str:
+        return found.data.scaling if found.scaling == AS_GIVEN else found.scaling.name
+
+    (usual, _), *others = Counter(map(scale_of, fitness.values())).most_common()
+    exceptions = [
+        f"; {scale} for {a_few(model for model, found in fitness.items() if scale_of(found) == scale)}"
+        for scale, _ in others
+    ]
+    data = next(iter(fitness.values())).data
+    note(f"Inputs: {data.examples:,} examples, {usual}{''.join(exceptions)}. Classes: {data.numbering}.")
