@@ -30,6 +30,22 @@ def scores(width=3, activation=None):
     return lambda h: layers.Dense(width, activation)(h)
 
 
+class LearntMixture(layers.Layer):
+    def build(self, _):
+        self.first, self.second = (self.add_weight((), keras.initializers.Constant(share)) for share in (0.3, 0.7))
+
+    def call(self, parts):
+        return self.first * parts[0] + self.second * parts[1]
+
+
+class LearntTemperature(layers.Layer):
+    def build(self, _):
+        self.temperature = self.add_weight((), keras.initializers.Constant(2))
+
+    def call(self, z):
+        return ops.softmax(z / self.temperature)
+
+
 soft, one = scores(3, "softmax"), scores(1, "sigmoid")
 # Each ending, and how its output gives the probability of each class.
 SHARES, LOGITS, BINARY = (
@@ -72,6 +88,8 @@ ENDINGS = {
     "mean of sigmoids": (lambda h: layers.Average()([one(h), one(h)]), BINARY),
     "one of several sigmoids": (lambda h: scores(3, "sigmoid")(h)[:, 1:2], BINARY),
     "one side of a softmax": (lambda h: scores(2, "softmax")(h)[:, 1:], BINARY),
+    "learnt mixture": (lambda h: LearntMixture()([soft(h), soft(h)]), SHARES),
+    "learnt temperature": (lambda h: LearntTemperature()(scores()(h)), SHARES),
 }
 
 
@@ -175,6 +193,52 @@ def test_an_ending_in_code_that_we_cannot_see_into(width, link, reading):
     np.testing.assert_allclose(probabilities(net, x), reading(np.array(model(x), float)), atol=1e-6)
     with pytest.raises(pgdl.Unsupported, match="Closed"):
         net.operator_norms()
+
+
+class Patches(layers.Layer):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.projection, self.positions = layers.Dense(4), layers.Embedding(4, 4)
+
+    def call(self, images):
+        patches = ops.reshape(ops.image.extract_patches(images, 2), (ops.shape(images)[0], -1, 12))
+        return self.projection(patches) + self.positions(ops.arange(4))
+
+
+class ClassToken(layers.Layer):
+    def build(self, shape):
+        self.token = self.add_weight((1, 1, shape[-1]))
+
+    def call(self, x):
+        return ops.concatenate([ops.tile(self.token, (ops.shape(x)[0], 1, 1)), x], axis=1)
+
+
+def test_a_vision_transformers_parts_keep_their_layers_and_its_copy_what_was_adapted():
+    normalization, x = layers.Normalization(), RNG.normal(3, 2, size=(5, 5, 4, 3)).astype(np.float32)
+    normalization.adapt(x)
+    inputs = keras.Input((5, 4, 3))
+    tokens = ClassToken()(Patches()(normalization(inputs[:, 1:] - inputs[:, :-1])))
+    smoothed = 0.9 * soft(layers.Flatten()(layers.TimeDistributed(layers.Dense(2, "tanh"))(tokens))) + 0.1 / 3
+    model = keras.Model(inputs, {"p": smoothed})
+    net = pgdl.Network(model)
+    assert len(net.layers) == 4
+    assert not net.takes_tokens
+    np.testing.assert_allclose(probabilities(net, x), model(x)["p"], atol=1e-6)
+    np.testing.assert_allclose(LOGITS(net.model(x)), model(x)["p"], atol=1e-6)
+
+
+def test_a_copy_that_would_differ_is_refused():
+    class Scaling(layers.Layer):
+        factor = 1
+
+        def call(self, x):
+            return self.factor * x
+
+    scaling = Scaling()
+    scaling.factor = 2
+    net = pgdl.Network(keras.Sequential([keras.Input((4,)), scaling, layers.Dense(3)]))
+    with pytest.raises(pgdl.Unsupported, match="get_config"):
+        _ = net.model
 
 
 def test_a_misread_layer_cannot_pass(monkeypatch):

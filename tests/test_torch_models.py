@@ -12,7 +12,7 @@ timm = pytest.importorskip("timm")
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
 
-from pgdl.importers.torch_models import lowering  # noqa: E402
+from pgdl.importers.torch_models import blueprints  # noqa: E402
 
 
 class Written(nn.Module):
@@ -98,6 +98,11 @@ MODULES = {
         (3, 16, 16),
         6,
     ),
+    "counted by len": (
+        lambda: Written(lambda x, conv, head: head(conv(x).view(len(x), -1)), nn.Conv2d(1, 2, 3), nn.Linear(18, 3)),
+        (1, 5, 5),
+        2,
+    ),
     "recurrent": (lambda: Written(lambda x, gru: gru(x)[0][:, -1], nn.GRU(4, 3, batch_first=True)), (5, 4), None),
     "steered by values": (lambda: Written(steered_by_values, nn.Linear(4, 3)), (4,), None),
 }
@@ -138,8 +143,8 @@ def test_any_ending_gives_logits_in_the_network_and_in_its_model(end):
 
 
 def test_an_architecture_is_exported_once_and_never_mistaken_for_another(monkeypatch):
-    exports, export = [], lowering.Exported
-    monkeypatch.setattr(lowering, "Exported", lambda *arguments: exports.append(1) or export(*arguments))
+    exports, export = [], blueprints.Exported
+    monkeypatch.setattr(blueprints, "Exported", lambda *arguments: exports.append(1) or export(*arguments))
     x = torch.randn(5, 7)
     for step in (torch.tanh, torch.tanh, torch.relu):
         module = Written(lambda x, first, head, step=step: head(step(first(x))), nn.Linear(7, 6), nn.Linear(6, 2))
@@ -148,6 +153,72 @@ def test_an_architecture_is_exported_once_and_never_mistaken_for_another(monkeyp
         np.testing.assert_allclose(net.logits(x.numpy()), expected, atol=1e-6)
         np.testing.assert_allclose(net.model(x).detach(), expected, atol=1e-6)
     assert len(exports) == 2
+
+
+def test_lookalikes_keep_their_own_statistics_and_constants():
+    def of_frames(x, normalization, head):
+        return head(normalization(x.reshape(-1, 4)).reshape(x.size(0), 8))
+
+    x = torch.randn(5, 2, 4)
+    for shift in (0, 1e-4):
+        module = Written(of_frames, nn.BatchNorm1d(4), nn.Linear(8, 3)).eval()
+        module.parts[0].running_mean += shift
+        net = pgdl.Network(module, input_shape=(2, 4))
+        np.testing.assert_allclose(net.logits(x.numpy()), module(x).detach(), atol=2e-6)
+
+    class Renumbering(nn.Embedding):
+        def forward(self, ids):
+            return super().forward(self.numbers[ids]).mean(1)
+
+    ids = torch.full((1, 4), 19)
+    for last in (19, 1):
+        module = Renumbering(20, 3)
+        module.numbers = torch.tensor([*range(19), last])
+        net = pgdl.Network(module, input_shape=(4,))
+        np.testing.assert_allclose(net.logits(ids.numpy()), module(ids).detach(), atol=1e-6)
+
+
+def of_packed_ids(ids, embedding, recurrent, head):
+    packed = nn.utils.rnn.pack_padded_sequence(embedding(ids), (ids != 0).sum(1), True, enforce_sorted=False)
+    return head(recurrent(packed)[1][-1]).squeeze(), None
+
+
+def of_masked_ids(ids, embedding, encoder, head):
+    states = encoder(embedding(ids), src_key_padding_mask=ids == 0)
+    return head(states.mean(1)).squeeze(), states
+
+
+@pytest.mark.parametrize("forward", [of_packed_ids, of_masked_ids])
+def test_text_models_with_padding_and_a_second_output(forward):
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 4, batch_first=True), 1)
+    body = nn.GRU(8, 8) if forward is of_packed_ids else encoder
+    module = Written(forward, nn.Embedding(20, 8), body, nn.Linear(8, 1))
+    ids = torch.tensor([[3, 4, 5, 0, 0, 0], [9, 8, 7, 6, 5, 19]])
+    net = pgdl.Network(module, input_shape=(6,))
+    assert net.takes_tokens
+    np.testing.assert_allclose(net.logits(ids.numpy())[:, 1], module.eval()(ids)[0].detach(), atol=1e-5)
+
+
+def test_a_module_in_training_is_left_as_it_was_and_can_be_copied():
+    class Merging(nn.Linear):
+        def train(self, mode=True):
+            if mode != self.training:
+                self.bias.data += -1 if mode else 1
+            return super().train(mode)
+
+    module, x = nn.Sequential(Merging(4, 3), nn.Dropout().eval()), torch.randn(5, 4)
+    module[0].register_forward_hook(lambda layer, _, output: setattr(module[1], "seen", [output]))
+    before = module(x)
+    net = pgdl.Network(module, input_shape=(4,))
+    assert [part.training for part in module.modules()] == [True, True, False]
+    np.testing.assert_allclose(module(x).detach(), before.detach(), atol=1e-6)
+    np.testing.assert_allclose(net.logits(x.numpy()), before.detach() + 1, atol=1e-6)
+    np.testing.assert_allclose(net.model(x).detach(), before.detach() + 1, atol=1e-6)
+
+
+def test_three_grey_images_are_not_taken_for_one_in_colour():
+    module = Written(lambda x, conv, head: head(conv(x).view(-1, 18)), nn.Conv2d(3, 2, 3), nn.Linear(18, 3))
+    assert pgdl.Network(module, input_shape=(5, 5)).input_shape == (5, 5, 3)
 
 
 def test_what_cannot_be_read_says_why():

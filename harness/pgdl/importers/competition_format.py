@@ -46,21 +46,21 @@ def pgdl_import_model(model: Any) -> Lowered | None:
 
 
 @dataclass(frozen=True)
-class _Architecture:
+class _SharedGraph:
     graph: Graph | None  # None if it has some of the first model's weights built in, and so can serve no other
     shapes: list[Shape]
     constants: tuple[Array, ...]
 
 
 @cachetools.cached(cachetools.LRUCache(16), key=lambda folder: repr(read_json(folder / CONFIG)))
-def _architecture(folder: Path) -> _Architecture:
+def _architecture(folder: Path) -> _SharedGraph:
     """Building Keras layers takes longer than most measures do, and a task's models share a few configs."""
     from pgdl.importers.keras_models.lowering import lower_keras_model
 
     model = _read(folder)
     lowered, shapes = lower_keras_model(model, ()), weight_shapes(model)
     reusable = set(range(len(shapes))) <= lowered.graph.arrays_used
-    return _Architecture(lowered.graph if reusable else None, shapes, lowered.weights.unfolded[len(shapes) :])
+    return _SharedGraph(lowered.graph if reusable else None, shapes, lowered.weights.unfolded[len(shapes) :])
 
 
 def _read(folder: Path) -> Any:

@@ -4,6 +4,7 @@ The names of the last operations cannot tell what they give, since there is no e
 they are fed scores of every size, and the range of what comes out decides.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -63,13 +64,18 @@ def with_logits(graph: Graph, weights: Weights, probes: Array) -> Graph:
     shape = graph.nodes[-1].shape
     if sum(size > 1 for size in shape) > 1:
         raise Unsupported(f"the model's output has shape {shape}, and a classifier's is one score a class")
-    graph, width = _unsquashed(graph, weights, probes), math.prod(shape)
+    graph = _unsquashed(graph, weights, probes)
+    width = math.prod(shape)
     if shape != (width,):
         graph = _followed_by(graph, "flattened", Reshape((width,)), (width,))
     return _followed_by(graph, "two logits", TwoLogits(), (2,)) if width == 1 else graph
 
 
 def _unsquashed(graph: Graph, weights: Weights, probes: Array) -> Graph:
+    """Without its last softmax or sigmoid, where that leaves logits; else with a node that undoes the squashing.
+
+    A link is one of `_LINKS`: a function by which a model turns scores into probabilities or their logarithms.
+    """
     head, last = _head(graph), graph.nodes[-1]
     links = [index for index in head if _link_of(graph.nodes[index])]
     if _link_of(last) and len(last.shape) == 1 and last.shape[0] > 1:
@@ -105,21 +111,25 @@ def _ending_of(outputs: Array, *, has_softmax: bool, hidden: bool) -> Ending:
             raise Unsupported("the model's one output is 1 for every input, as when a softmax stands for a sigmoid")
         if lowest >= 0 and not within_0_and_1 and not hidden:
             raise Unsupported("the model's one output is never negative and can pass 1: it is no logit or probability")
-        return "probabilities" if within_0_and_1 else "log-probabilities" if highest <= 0 and not hidden else "logits"
+        if within_0_and_1:
+            return "probabilities"
+        return "log-probabilities" if highest <= 0 and not hidden else "logits"
     constant_sum = np.ptp(sums) <= 1e-3 * np.abs(outputs).max()
     if lowest < 0:
         if has_softmax and constant_sum:
             raise Unsupported("the model shifts its probabilities below zero, so its logits cannot be recovered")
         return "logits"
-    return "shares" if has_softmax or constant_sum else "probabilities" if within_0_and_1 else "logits"
+    if has_softmax or constant_sum:
+        return "shares"
+    return "probabilities" if within_0_and_1 else "logits"
 
 
 def _head(graph: Graph) -> list[int]:
-    """The nodes that have no weights, and none after them."""
+    """The nodes after which no layer comes. They may have weights, as a learnt temperature or mixture does."""
     head: list[int] = []
     for index in range(len(graph.nodes) - 1, 0, -1):
         node = graph.nodes[index]
-        if node.kind not in ("layer", "unknown") and not node.weights and set(graph.readers[index]) <= set(head):
+        if node.kind not in ("layer", "unknown") and set(graph.readers[index]) <= set(head):
             head.append(index)
     return head[::-1]
 
@@ -155,18 +165,21 @@ def _commutes(link: Node, scores: Array, outputs: Array) -> bool:
 def _stressed(graph: Graph, weights: Weights, probes: Array) -> Array:
     """Outputs of shape (trials, width), with every layer's output replaced by noise, from small to very large."""
 
-    def run(f: Forward, x: Tensor) -> Tensor:
-        return f(x, noise_for_layers)
+    rng = np.random.default_rng(0)
+    outputs = []
+    for size, shaken in zip(_SCORE_SIZES, _shaken(graph, weights), strict=True):
+        run = functools.partial(_with_noise_for_layers, size=size, rng=rng)
+        outputs.append(Executor(graph, shaken).eagerly(run, probes).reshape(len(probes), -1))
+    return np.concatenate(outputs)
 
+
+def _with_noise_for_layers(f: Forward, x: Tensor, *, size: float, rng: np.random.Generator) -> Tensor:
     def noise_for_layers(site: Site, value: Tensor, _: Trace) -> Tensor:
         if site.kind != "layer":
             return value
         return ops.convert_to_tensor(size * rng.standard_normal(value.shape, np.float32))
 
-    rng, outputs = np.random.default_rng(0), []
-    for size, shaken in zip(_SCORE_SIZES, _shaken(graph, weights), strict=True):  # noqa: B007 (the edit reads it)
-        outputs.append(Executor(graph, shaken).eagerly(run, probes).reshape(len(probes), -1))
-    return np.concatenate(outputs)
+    return f(x, noise_for_layers)
 
 
 def _shaken(graph: Graph, weights: Weights) -> Iterator[Weights]:

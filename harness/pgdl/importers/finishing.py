@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +22,12 @@ PROBES = 3
 TOLERANCE = 1e-3  # of the size of a row of outputs; float32's own rounding stays a hundred times below
 
 
-class Mismatch(Exception):
+class Misreading(Exception):
     """Our graph does not give the framework's own output."""
 
 
 @dataclass(frozen=True)
-class Evidence:
+class OwnOutput:
     """A batch for each of a model's inputs, and what its own framework makes of them."""
 
     probes: Sequence[Array]
@@ -54,33 +55,35 @@ def _padded(probes: Array) -> Array:
     return probes
 
 
-def finish(draft: Draft, output: int, evidence: Evidence) -> Lowered:
-    """Folded, checked against the evidence, and ending in logits."""
+def finish(draft: Draft, output: int, own: OwnOutput) -> Lowered:
+    """Folded, checked against the model's own output, and ending in logits."""
     graph = fold(draft.graph(output))
-    weights, x = Weights.folded(graph, draft.arrays), joined(evidence.probes)
+    weights, x = Weights.folded(graph, draft.arrays), joined(own.probes)
     executor = Executor(graph, weights)
     # In other batches than the framework's, so that a model whose examples affect one another cannot pass.
-    _compare(np.concatenate([executor.eagerly(Forward.__call__, part) for part in (x[:1], x[1:])]), evidence)
-    if evidence.whole_numbers:
-        inputs = [_with_tokens(graph, executor, evidence.probes, number) for number in range(len(graph.inputs))]
+    ours = np.concatenate([executor.eagerly(Forward.__call__, part) for part in (x[:1], x[1:])])
+    require_same(ours, own)
+    if own.whole_numbers:
+        inputs = [_with_tokens(graph, executor, own.probes, number) for number in range(len(graph.inputs))]
         graph = replace(graph, inputs=tuple(inputs))
     return Lowered(with_logits(graph, weights, x), weights)
 
 
-def _compare(ours: Array, evidence: Evidence) -> None:
-    if ours.shape != evidence.output.shape:
-        raise Mismatch(f"outputs of shape {ours.shape[1:]} in place of {evidence.output.shape[1:]}")
-    theirs = np.asarray(evidence.output, np.float64).reshape(len(ours), -1)
+def require_same(ours: Array, own: OwnOutput) -> None:
+    """To `own.tolerance` of the size of each row."""
+    if ours.shape != own.output.shape:
+        raise Misreading(f"outputs of shape {ours.shape[1:]} in place of {own.output.shape[1:]}")
+    theirs = np.asarray(own.output, np.float64).reshape(len(ours), -1)
     ours = ours.reshape(theirs.shape).astype(np.float64)
     finite = np.isfinite(theirs).all(axis=1)
     ours, theirs = ours[finite], theirs[finite]
     difference = np.abs(ours - theirs).max(initial=0)
     if _are_shares(theirs):  # a saturated softmax would hide a difference from all but its logarithm
-        least = 1e-30 if evidence.tolerance <= TOLERANCE else 1e-3
+        least = 1e-30 if own.tolerance <= TOLERANCE else 1e-3
         ours, theirs = np.log(np.maximum(ours, least)), np.log(np.maximum(theirs, least))
     size = np.abs(theirs).max(axis=1, keepdims=True, initial=0) + 0.1
-    if not (np.abs(ours - theirs) <= evidence.tolerance * size).all():
-        raise Mismatch(f"outputs that differ by up to {difference:.3g}")
+    if not (np.abs(ours - theirs) <= own.tolerance * size).all():
+        raise Misreading(f"outputs that differ by up to {difference:.3g}")
 
 
 def _are_shares(outputs: Array) -> bool:
@@ -88,18 +91,21 @@ def _are_shares(outputs: Array) -> bool:
 
 
 def _with_tokens(graph: Graph, executor: Executor, probes: Sequence[Array], number: int) -> Input:
-    """An input is ids if some node answers to whole steps in it, and not at all to a fraction."""
+    """An input is ids if some node answers to whole steps in it, and not at all to fractions."""
 
-    def tensors_with(batch: Array) -> list[Array]:
-        return executor.eagerly(_float_tensors, joined([*probes[:number], batch, *probes[number + 1 :]]))  # type: ignore[no-any-return]
+    def tensors_with(batch: Array) -> Any:
+        return executor.eagerly(_float_tensors, joined([*probes[:number], batch, *probes[number + 1 :]]))
 
     ids = probes[number]
-    plain, nudged, other = tensors_with(ids), tensors_with(ids + 0.25), tensors_with((ids == 0).astype(np.float32))
+    fractions = np.random.default_rng(0).uniform(0.1, 0.4, ids.shape)  # unequal, or a difference would cancel them
+    other_ids = (ids == 0).astype(np.float32)
+    other_ids.reshape(len(ids), -1)[:, -1] = 1  # a recurrent layer may refuse an example that is all padding
+    plain, nudged, stepped = tensors_with(ids), tensors_with(ids + fractions), tensors_with(other_ids)
     nudge_shows = [not np.array_equal(*pair, equal_nan=True) for pair in zip(plain, nudged, strict=True)]
     for index, node in enumerate(graph.nodes):
-        reached = any(nudge_shows[source] for source in node.inputs)
+        drops_fractions = any(nudge_shows[source] for source in node.inputs) and not nudge_shows[index]
         may_look_up = node.kind in ("layer", "unknown", "other") and node.dtype != "bool"
-        if reached and may_look_up and not nudge_shows[index] and not np.array_equal(plain[index], other[index]):
+        if drops_fractions and may_look_up and not np.array_equal(plain[index], stepped[index]):
             return replace(graph.inputs[number], tokens=True, vocabulary=_vocabulary(graph, number))
     return graph.inputs[number]
 

@@ -21,22 +21,20 @@ BACKEND = "torch"
 def pgdl_import_model(model: Any, input_shapes: tuple[Shape, ...]) -> Lowered | None:
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         return None
-    from pgdl.importers.torch_models.lowering import lower_module, runs_on
+    from pgdl.importers.torch_models.lowering import fault_on, lower_module
 
     if not input_shapes:
         raise InputError("a PyTorch module does not fix the shape of its input. Pass input_shape, as in (3, 32, 32).")
     readings = list(_readings(model, input_shapes))
-    return lower_module(model, next((inputs for inputs in readings if not runs_on(model, inputs)), readings[0]))
+    that_run = (inputs for inputs in readings if fault_on(model, inputs) is None)
+    return lower_module(model, next(that_run, readings[0]))  # if none runs, the likeliest gives the error
 
 
 def _readings(module: Any, shapes: tuple[Shape, ...]) -> Iterator[list["TorchInput"]]:
     """The ways in which data of these shapes may be meant for the module, the likeliest first."""
     from pgdl.importers.torch_models.lowering import TorchInput
 
-    named = inspect.signature(module.forward).parameters if inspect.ismethod(module.forward) else ()
-    names = [*named, *(f"input {n}" for n in range(len(shapes)))][: len(shapes)]
-    if len(set(names)) < len(names) or "args" in names:
-        names = [f"input {number + 1}" for number in range(len(shapes))]
+    names = _input_names(module, len(shapes))
     looks_up = any("Embedding" in type(part).__name__ and hasattr(part, "num_embeddings") for part in module.modules())
     dtypes = ["int64", "float32"] if looks_up else ["float32"]
     if len(shapes) == 1:
@@ -50,6 +48,15 @@ def _readings(module: Any, shapes: tuple[Shape, ...]) -> Iterator[list["TorchInp
                 TorchInput(name, _layouts(shape)[0], dtype)
                 for name, shape, dtype in zip(names, shapes, ordered, strict=True)
             ]
+
+
+def _input_names(module: Any, count: int) -> list[str]:
+    """Those of `forward`'s parameters, which tell ids from masks. DataParallel and torch.compile wrap a module."""
+    if type(module).__name__ in ("DataParallel", "DistributedDataParallel", "OptimizedModule"):
+        return _input_names(next(module.children()), count)
+    parameters = inspect.signature(module.forward).parameters.values() if inspect.ismethod(module.forward) else ()
+    names = [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    return names[:count] if len(names) >= count else [f"input {number + 1}" for number in range(count)]
 
 
 def _layouts(shape: Shape) -> list[Shape]:

@@ -10,24 +10,39 @@ from pgdl.arrays import Array
 from pgdl.backends.choice import standard_settings
 from pgdl.errors import Unsupported
 from pgdl.importers.endings import ToLogits
+from pgdl.importers.finishing import Misreading, OwnOutput, require_same
 from pgdl.importers.keras_files.reading import summary
 from pgdl.importers.keras_models import dialects
 from pgdl.network.graph import Graph
 
+# These have no weights, and their config lacks their code or what `adapt` taught them. The copy shares them.
+_SHARED = ("Lambda", "IntegerLookup")
 
-def clone(model: Any, weights: Sequence[Array], example: Any) -> Any:
-    """The same architecture with these weights. `example` is a batch that it takes."""
+
+def clone(model: Any, weights: Sequence[Array], example: Any, own: OwnOutput | None) -> Any:
+    """The same architecture with these weights. `example` is a batch that it takes, and on which it must give `own`."""
 
     def copy_of(layer: Any) -> Any:
         if dialects.builtin_name(layer) in ("Sequential", "Functional"):
             return _package(layer).models.clone_model(layer, clone_function=copy_of)
-        return layer if dialects.builtin_name(layer) == "Lambda" else type(layer).from_config(layer.get_config())
+        return layer if dialects.builtin_name(layer) in _SHARED else type(layer).from_config(layer.get_config())
 
     try:
         with standard_settings():
             twin = copy_of(model)
             twin(example)
             twin.set_weights(weights)
+            for layer in dialects.layers_in(twin):
+                if dialects.builtin_name(layer) == "Normalization":  # it computes with copies of its weights
+                    layer.finalize_state()
+            if own:
+                with dialects.in_float32(twin):
+                    (output,) = tree.flatten(dialects.call_in_inference(twin, example))
+                require_same(dialects.to_array(output), own)
+    except Misreading as error:
+        raise Unsupported(
+            f"a copy of the Keras model gives {error}. Make each custom layer's get_config give all of its settings"
+        ) from None
     except Exception as error:  # a custom layer's config can lack anything
         raise Unsupported(f"the Keras model cannot be copied: {summary(error)}") from None
     return twin
@@ -38,12 +53,12 @@ def ending_in_logits(model: Any, graph: Graph) -> Any:
     computes_logits = any(isinstance(node.operation, ToLogits) for node in graph.nodes)
     if not computes_logits and (_drop_link(model, graph) or graph.ending == "logits"):
         return model
-    inputs = [_package(model).Input(given.shape) for given in graph.inputs]
+    package = _package(model)
+    inputs = [package.Input(given.shape) for given in graph.inputs]
     inputs = tree.pack_sequence_as(dialects.input_structure(model, len(inputs)), inputs)
-    to_logits = _package(model).layers.Lambda(
-        lambda output: ToLogits(graph.ending)([output], []), output_shape=lambda shape: shape
-    )
-    return _package(model).Model(inputs, to_logits(model(inputs)))
+    (output,) = tree.flatten(model(inputs))
+    to_logits = package.layers.Lambda(lambda p: ToLogits(graph.ending)([p], []), output_shape=lambda shape: shape)
+    return package.Model(inputs, to_logits(output))
 
 
 def _drop_link(model: Any, graph: Graph) -> bool:

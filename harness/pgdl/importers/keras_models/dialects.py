@@ -48,6 +48,10 @@ def takes_argument(operation: Any, name: str) -> bool:
     return bool(getattr(operation, f"_call_has_{name}_arg", False) or getattr(operation, f"_expects_{name}_arg", False))
 
 
+def call_in_inference(model: Any, inputs: Any) -> Any:
+    return model(inputs, training=False) if takes_argument(model, "training") else model(inputs)
+
+
 def input_structure(model: Any, count: int) -> Any:
     """How a model wants its `count` inputs: as one tensor, a list or a dict, with anything for the tensors."""
     structure = getattr(model, "_nested_inputs" if is_keras2(model) else "_inputs_struct", None)

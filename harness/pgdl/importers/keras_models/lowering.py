@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import tree
@@ -32,6 +32,11 @@ class _KerasInput:
     dtype: str
 
 
+class _Walked(NamedTuple):
+    lowered: Lowered
+    is_random: bool  # the model itself keeps a layer in training mode, as for Monte Carlo dropout
+
+
 def lower_keras_model(model: Any, shapes: tuple[Shape, ...], reload: Callable[[], Any] | None = None) -> Lowered:
     """Layer by layer if that gives Keras's own output; else as one node, which Keras runs; else it is refused.
 
@@ -39,21 +44,21 @@ def lower_keras_model(model: Any, shapes: tuple[Shape, ...], reload: Callable[[]
     """
     declared = _declared_inputs(model, shapes)
     with running_on(_backend_of(model)), dialects.in_float32(model):
-        lowered, example = _checked(model, declared)
+        own = _own_output(model, declared)
+        lowered, is_random = _checked(model, declared, own)
+        example = _packed(model, _tensors(model, declared, own.probes))
     own_arrays = lowered.weights.unfolded[: len(model.weights)]
-    fresh = reload or functools.partial(copying.clone, model, own_arrays, example)
+    fresh = reload or functools.partial(copying.clone, model, own_arrays, example, None if is_random else own)
     return replace(lowered, origin=Origin(fresh, lambda: copying.ending_in_logits(fresh(), lowered.graph)))
 
 
-def _checked(model: Any, declared: Sequence[_KerasInput]) -> tuple[Lowered, Any]:
-    """The graph, and a batch that the model takes."""
-    evidence, example = _evidence(model, declared)
+def _checked(model: Any, declared: Sequence[_KerasInput], own: finishing.OwnOutput) -> _Walked:
     for closed in (False, True):
         try:
-            return _lowered(model, declared, evidence, closed=closed), example
+            return _walked(model, declared, own, closed=closed)
         except (Undefined, Unsupported):
             raise
-        except finishing.Mismatch as error:
+        except finishing.Misreading as error:
             fault = f"gives {error}"
         except Exception as error:  # a layer that is called outside its model can fail in any way
             fault = f"fails: {summary(error).rstrip('.')}"
@@ -63,18 +68,18 @@ def _checked(model: Any, declared: Sequence[_KerasInput]) -> tuple[Lowered, Any]
     )
 
 
-def _lowered(model: Any, declared: Sequence[_KerasInput], evidence: finishing.Evidence, *, closed: bool) -> Lowered:
+def _walked(model: Any, declared: Sequence[_KerasInput], own: finishing.OwnOutput, *, closed: bool) -> _Walked:
     draft = Draft([Input(given.name, given.shape) for given in declared], map(np.array, model.get_weights()))
     draft.fixed_arrays.update(position for position, weight in enumerate(model.weights) if "moving_" in weight.name)
-    tensors = _tensors(model, declared, evidence.probes)
+    tensors = _tensors(model, declared, own.probes)
     walk = Walk(model, draft, tensors)
     (output,) = tree.flatten(walk.call(model, (_packed(model, tensors),), {}, closed=closed))
-    if walk.forces_training:  # as for Monte Carlo dropout; Keras's own output is then not that of inference
-        evidence = replace(evidence, output=dialects.to_array(output))
-    return finishing.finish(draft, walk.node_of(output), evidence)
+    if walk.forces_training:  # Keras's own output is then not that of inference
+        own = replace(own, output=dialects.to_array(output))
+    return _Walked(finishing.finish(draft, walk.node_of(output), own), walk.forces_training)
 
 
-def _evidence(model: Any, declared: Sequence[_KerasInput]) -> tuple[finishing.Evidence, Any]:
+def _own_output(model: Any, declared: Sequence[_KerasInput]) -> finishing.OwnOutput:
     """Keras's own output on continuous probes, or on ids where the model may look its inputs up."""
     parts = [part for layer in dialects.layers_in(model) for part in (layer, *getattr(layer, "operations", ()))]
     vocabulary = min((part.input_dim for part in parts if dialects.builtin_name(part) == "Embedding"), default=2)
@@ -82,34 +87,33 @@ def _evidence(model: Any, declared: Sequence[_KerasInput]) -> tuple[finishing.Ev
     may_look_up |= any("float" not in given.dtype for given in declared)
     for whole_numbers in (True,) if may_look_up else (False, True):
         rng = np.random.default_rng(0)
-        probes = [
-            finishing.id_probes(given.shape, vocabulary, rng)
-            if whole_numbers
-            else finishing.continuous_probes(given.shape, rng)
-            for given in declared
-        ]
+        if whole_numbers:
+            probes = [finishing.id_probes(given.shape, vocabulary, rng) for given in declared]
+        else:
+            probes = [_rounded(finishing.continuous_probes(given.shape, rng), given.dtype) for given in declared]
         try:
             example = _packed(model, _tensors(model, declared, probes))
-            outputs = tree.flatten(_inference_call(model, example))
+            outputs = tree.flatten(dialects.call_in_inference(model, example))
         except Exception as error:  # Keras raises many kinds for inputs that do not suit
             fault = summary(error)
             continue
         if len(outputs) != 1:
             raise Unsupported(f"the model has {len(outputs)} outputs, and a classifier has one")
-        # Models that have been built by now have layers that they lacked before.
-        precisions = {layer.dtype_policy.name for layer in dialects.layers_in(model)} | {
-            dialects.dtype_name(outputs[0])
-        }
-        tolerance = _HALF_PRECISION_TOLERANCE if precisions & {"float16", "bfloat16"} else finishing.TOLERANCE
-        return finishing.Evidence(
-            probes, dialects.to_array(outputs[0]).astype(np.float64), tolerance, whole_numbers
-        ), example
+        output = dialects.to_array(outputs[0]).astype(np.float64)
+        return finishing.OwnOutput(probes, output, _tolerance(model, outputs[0]), whole_numbers)
     shapes = ", ".join(str(given.shape) for given in declared)
     raise InputError(f"the model does not run on inputs of shape {shapes}: {fault} Use its own data.")
 
 
-def _inference_call(model: Any, example: Any) -> Any:
-    return model(example, training=False) if dialects.takes_argument(model, "training") else model(example)
+def _rounded(probes: Array, dtype: str) -> Array:
+    """Keras rounds an input that is declared in half precision. We do not, and that is no misreading."""
+    return probes.astype(dtype).astype(np.float32) if "float" in dtype else probes
+
+
+def _tolerance(model: Any, output: Any) -> float:
+    """The model must have been called, since some make their layers only then."""
+    precisions = {dialects.dtype_name(output), *(layer.dtype_policy.name for layer in dialects.layers_in(model))}
+    return _HALF_PRECISION_TOLERANCE if precisions & {"float16", "bfloat16"} else finishing.TOLERANCE
 
 
 def _tensors(model: Any, declared: Sequence[_KerasInput], probes: Sequence[Array]) -> list[Any]:
@@ -139,14 +143,14 @@ def _declared_inputs(model: Any, shapes: tuple[Shape, ...]) -> list[_KerasInput]
     for number, (name, symbol) in enumerate(zip(names, symbols, strict=True)):
         if dialects.dtype_name(symbol) == "string":
             raise Unsupported("the model takes raw strings. Give the part after its TextVectorization, and ids as data")
-        given = shapes[number] if len(shapes) == len(symbols) else shapes[0] if shapes else None
+        given = shapes[number] if len(shapes) == len(symbols) else next(iter(shapes), None)
         declared.append(_KerasInput(name, _completed(tuple(symbol.shape[1:]), given), dialects.dtype_name(symbol)))
     return declared
 
 
 def _completed(declared: tuple[int | None, ...], given: Shape | None) -> Shape:
     if None not in declared:
-        return declared  # type: ignore[return-value]
+        return tuple(size for size in declared if size is not None)
     if given is None:
         raise InputError("the model does not fix the shape of its input. Pass input_shape.")
     if len(given) == len(declared) - 1:  # the data has no axis of channels

@@ -1,6 +1,7 @@
 """Seeing into models and custom layers, as the calls that they make."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,6 +74,15 @@ def inside_custom(layer: Any, args: Any, kwargs: dict[str, Any], is_input: Calla
     return inside if _uses_every_weight(inside, layer) else None
 
 
+def for_any_batch(operation: Any, args: Any) -> Any:
+    """Code that reshapes to `(ops.shape(x)[0], ...)` has left None for that size. `args` are the real arguments."""
+    sizes = getattr(operation, "newshape", None)
+    if not isinstance(sizes, list | tuple) or not sizes or sizes[0] is not None or None in sizes[1:]:
+        return operation
+    left_over = math.prod(args[0].shape[1:]) // math.prod(size for size in sizes[1:] if size != -1)
+    return type(operation)((-1, *(left_over if size == -1 else size for size in sizes[1:])))
+
+
 def _call_of(node: Any) -> Call:
     if hasattr(node, "call_args"):
         return Call(node.layer, node.call_args, dict(node.call_kwargs), tree.flatten(node.outputs))
@@ -121,9 +131,10 @@ def _variables_yielding() -> Iterator[None]:
     """`variable * tensor` fails on a symbolic tensor, unless the variable leaves the product to the tensor."""
 
     def yielding(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        return lambda variable, other: (
-            NotImplemented if isinstance(other, keras.KerasTensor) else method(variable, other)
-        )
+        def unless_symbolic(variable: Any, other: Any) -> Any:
+            return NotImplemented if isinstance(other, keras.KerasTensor) else method(variable, other)
+
+        return unless_symbolic
 
     with contextlib.ExitStack() as patches:
         for name in ("__add__", "__sub__", "__mul__", "__truediv__"):

@@ -24,10 +24,11 @@ from pgdl.network.operations import Constant, NotZero, Pick, Repeat
 
 _KINDS: dict[Kind, tuple[str, ...]] = {
     "activation": ("Activation", "ReLU", "PReLU", "ELU", "ThresholdedReLU", "Softmax", "Gelu", "LeakyRelu", "Elu"),
-    "affine": ("BatchNormalization",),
+    "affine": ("BatchNormalization", "LayerScale"),  # the second is ConvNeXt's, in keras.applications
     "normalization": ("LayerNormalization", "GroupNormalization", "RMSNormalization", "UnitNormalization"),
 }
-_ARITHMETIC = ("Add", "Subtract", "Multiply")
+_DIVISIONS = ("Divide", "TrueDivide")
+_ARITHMETIC = ("Add", "Subtract", "Multiply", *_DIVISIONS)
 _IDLE_WORDS = ("Dropout", "Random", "Noise", "Identity", "ActivityRegularization", "Cast", "ConvertToTensor")
 
 
@@ -67,9 +68,8 @@ class Walk:
         if name == "Sequential":
             return functools.reduce(lambda value, layer: self.call(layer, (value,), {}), operation.layers, args[0])
         if name == "Functional":
-            return self._follow(
-                opening.inside_functional(operation), tree.flatten(args[0] if args else kwargs["inputs"])
-            )
+            given = args[0] if args else kwargs["inputs"]
+            return self._follow(opening.inside_functional(operation), tree.flatten(given))
         if dialects.takes_argument(operation, "training"):
             args, kwargs = _in_inference(operation, args, kwargs)
         inputs = [item for item in tree.flatten((args, kwargs)) if self._is_known(item)]
@@ -77,6 +77,8 @@ class Walk:
         opened = None
         if name in (None, "Lambda") and not closed and not dialects.is_keras2(operation):
             opened = self._open(operation, args, kwargs, inputs, masks)
+        elif name == "TimeDistributed" and dialects.builtin_name(operation.layer) == "Dense":
+            opened = [self.call(operation.layer, (inputs[0],), {})]  # it maps the last axis with or without the wrapper
         result = operation(*args, **kwargs)
         made = _RealCall(operation, args, kwargs, masks, tree.flatten(result))
         nodes = list(map(self.node_of, opened)) if opened else self._own_nodes(made, name) or self._keras_nodes(made)
@@ -98,22 +100,26 @@ class Walk:
 
         for call in inside.calls:
             args, kwargs = tree.map_structure(known, (call.args, call.kwargs))
-            results = tree.flatten(self.call(call.operation, args, kwargs))
+            results = tree.flatten(self.call(opening.for_any_batch(call.operation, args), args, kwargs))
             real.update(zip(map(id, call.outputs), results, strict=True))
         return tree.map_structure(known, inside.outputs)
 
     def _open(
         self, layer: Any, args: Any, kwargs: dict[str, Any], inputs: list[Tensor], masks: dict[int, Tensor]
     ) -> list[Tensor] | None:
-        """The outputs of a custom layer, by way of the calls inside it."""
+        """The outputs of a custom layer, by way of the calls inside it; None if these cannot be followed."""
         if dialects.takes_argument(layer, "mask") and len(inputs) == 1 and masks and "mask" not in kwargs:
             kwargs = kwargs | {"mask": masks[id(inputs[0])]}
         if (inside := opening.inside_custom(layer, args, kwargs, self._is_known)) is None:
             return None
-        outputs = self._follow(inside, [item for item in tree.flatten((args, kwargs)) if self._is_known(item)])
-        for tensor in inputs:  # attention takes the masks off its inputs, and the real call is still to come
-            dialects.set_keras_mask(tensor, masks.get(id(tensor)))
-        return list(tree.flatten(outputs))
+        known = [item for item in tree.flatten((args, kwargs)) if self._is_known(item)]
+        try:
+            return list(tree.flatten(self._follow(inside, known)))
+        except Exception:  # a call that took the size of the batch, which was None, can fail in any way on real tensors
+            return None
+        finally:
+            for tensor in inputs:  # attention takes the masks off its inputs, and the real call is still to come
+                dialects.set_keras_mask(tensor, masks.get(id(tensor)))
 
     def _fixed_lookup(self, lookup: opening.FixedLookup, examples: int) -> Tensor:
         ids = dialects.to_array(lookup.ids).astype(np.int32)
@@ -206,7 +212,7 @@ class Walk:
             self.draft.backend = "tensorflow"
         return Node(
             name=operation.name,
-            kind=_kind(operation, len(sources), has_weights=bool(weights)),
+            kind=_kind(call, [self._is_known(item) for item in call.arguments], has_weights=bool(weights)),
             operation=run,
             inputs=tuple(sources),
             shape=(),
@@ -242,16 +248,30 @@ def _in_inference(operation: Any, args: Any, kwargs: dict[str, Any]) -> tuple[An
     return args, kwargs | {"training": False}
 
 
-def _kind(operation: Any, sources: int, *, has_weights: bool) -> Kind:
-    name = dialects.builtin_name(operation) or ""
+def _kind(call: _RealCall, varying: list[bool], *, has_weights: bool) -> Kind:
+    """`varying` says, for each of the call's arguments, whether it depends on the examples."""
+    name = dialects.builtin_name(call.operation) or ""
     for kind, names in _KINDS.items():
         if name in names:
             return kind
-    if name in _ARITHMETIC and sources == 1:  # of a tensor with a variable or a constant
-        return "affine"
+    if name in _ARITHMETIC:
+        is_divisor = name in _DIVISIONS and not varying[0]
+        return "affine" if sum(varying) == 1 and not call.masks and not is_divisor else "other"
     if has_weights:
-        return "other" if name in _ARITHMETIC else "unknown"
-    return "pooling" if "Pool" in name else "attention" if "Attention" in name else "other"
+        return "other" if _only_adds_tokens(call) else "unknown"
+    if "Pool" in name:
+        return "pooling"
+    return "attention" if "Attention" in name else "other"
+
+
+def _only_adds_tokens(call: _RealCall) -> bool:
+    """Whether it is a layer that lengthens a sequence, and has no weights but some of the shape (1, tokens, width)."""
+    weights, given, output = getattr(call.operation, "weights", ()), call.arguments[0], call.outputs[0]
+    if not weights or len(dialects.layers_in(call.operation)) > 1 or len(getattr(given, "shape", ())) != 3:
+        return False
+    length, width = _shape(given)
+    lengthens = len(output.shape) == 3 and output.shape[1] > length and output.shape[2] == width
+    return lengthens and all(len(weight.shape) == 3 and tuple(weight.shape)[::2] == (1, width) for weight in weights)
 
 
 def _is_idle(name: str, given: Tensor, output: Tensor) -> bool:
@@ -277,4 +297,6 @@ def _shape(tensor: Tensor) -> tuple[int, ...]:
 
 def _dtype(tensor: Tensor) -> str:
     name = dialects.dtype_name(tensor)
-    return "float32" if "float" in name else "bool" if name == "bool" else "int32"
+    if "float" in name:
+        return "float32"
+    return "bool" if name == "bool" else "int32"

@@ -1,9 +1,11 @@
 """`Exported`: what `torch.export` makes of a module, and the facts about its nodes that lowering needs."""
 
+import contextlib
 import functools
+import inspect
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -60,7 +62,7 @@ def _export(module: torch.nn.Module, probes: tuple[Tensor, ...]) -> Any:
     disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)  # a failure is logged at great length, and we go on without the export
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _symbolic_len(module):
             program = torch.export.export(module, (probes,), dynamic_shapes=(any_batch,))
             # Writing through a view, as in `x[:, 0] = 0`, leaves no trace in the graph's edges until it is rewritten.
             if any(writes_in_place(node.target) and not node.users for node in program.graph.nodes):
@@ -68,6 +70,26 @@ def _export(module: torch.nn.Module, probes: tuple[Tensor, ...]) -> Any:
             return program
     finally:
         logging.disable(disabled)
+
+
+@contextlib.contextmanager
+def _symbolic_len(module: torch.nn.Module) -> Iterator[None]:
+    """Python's `len(x)` is a plain number, which would tie the export to one size of batch. `x.shape[0]` does not.
+
+    So for the time of the export, the files that define the module's parts have a `len` of their own.
+    """
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
+
+    forwards = [part.forward for part in module.modules() if hasattr(part, "forward")]
+    files = [getattr(inspect.unwrap(forward), "__globals__", None) for forward in forwards]
+    with contextlib.ExitStack() as restoring:
+        for names in files:
+            if names and "len" not in names and not names.get("__name__", "").startswith("torch."):
+                names["len"] = length
+                restoring.callback(names.pop, "len")
+        yield
 
 
 def examples_multiple(size: Any) -> int | None:

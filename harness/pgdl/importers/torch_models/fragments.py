@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from pgdl.backends.tensors import Tensor
-from pgdl.importers.torch_models.layouts import Layout
+from pgdl.importers.torch_models.layouts import SiteLayout
 from pgdl.network.operations import Constant, Operation, Tensors
 
 
 @dataclass(frozen=True)
 class FromInput:
     position: int
-    layout: Layout
+    layout: SiteLayout
     dtype: torch.dtype
 
 
@@ -48,10 +48,11 @@ class AtenCall:
 class Fragment(Operation):
     calls: tuple[AtenCall, ...]
     result: Any
-    layout: Layout | None  # None for an expression of weights alone, which has no examples
+    layout: SiteLayout | None  # None for an expression of weights alone, which has no examples
 
     def __call__(self, inputs: Tensors, weights: Tensors) -> Tensor:
-        device, results = next(iter([*inputs, *weights]), torch.empty(0)).device, list[Any]()
+        device = next((tensor.device for tensor in (*inputs, *weights)), torch.device("cpu"))
+        results: list[Any] = []
 
         def value(item: Any) -> Any:
             match item:
@@ -86,7 +87,7 @@ def writes_in_place(function: Any) -> bool:
     return bool(getattr(getattr(function, "_schema", None), "is_mutable", False))
 
 
-def without_side_effects(function: Callable[..., Any]) -> Callable[..., Any]:
+def without_side_effects(function: Any) -> Any:
     """The twin of an operation that leaves its input alone, and takes it in any order in memory."""
     name = name_of(function)
     if name in ("view", "_unsafe_view") and function is not torch.ops.aten.view.dtype:
@@ -95,11 +96,8 @@ def without_side_effects(function: Callable[..., Any]) -> Callable[..., Any]:
         return torch.ops.aten.reshape_as.default
     if not writes_in_place(function):
         return function
-    return (
-        _InPlaceOnCopy(function)
-        if not hasattr(torch.ops.aten, name) or name == "copy"
-        else getattr(torch.ops.aten, name)
-    )
+    has_twin = hasattr(torch.ops.aten, name) and name != "copy"
+    return getattr(torch.ops.aten, name) if has_twin else _InPlaceOnCopy(function)
 
 
 @dataclass(frozen=True)

@@ -18,21 +18,21 @@ class Merged:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SiteLayout:
     order: tuple[int, ...]  # for each of the site's axes, PyTorch's, once any merged axis has been split in two
     merged: Merged | None = None
     columns: Constant | None = None  # of a flattened image: for each of PyTorch's columns, the site's
 
     @classmethod
-    def plain(cls, rank: int, examples_axis: int = 0) -> "Layout":
+    def plain(cls, rank: int, examples_axis: int = 0) -> "SiteLayout":
         return cls((examples_axis, *(axis for axis in range(rank) if axis != examples_axis)))
 
     @classmethod
-    def channels_last(cls, rank: int) -> "Layout":
+    def channels_last(cls, rank: int) -> "SiteLayout":
         return cls((0, *range(2, rank), 1))
 
     @classmethod
-    def split(cls, rank: int, merged: Merged) -> "Layout":
+    def split(cls, rank: int, merged: Merged) -> "SiteLayout":
         return replace(cls.plain(rank + 1, merged.axis + (not merged.examples_outermost)), merged=merged)
 
     @property

@@ -11,7 +11,7 @@ from torch import fx
 from pgdl.backends.convolution import Convolution
 from pgdl.importers.torch_models.exported import arguments, examples_axis, label, shape_for_one
 from pgdl.importers.torch_models.fragments import name_of
-from pgdl.importers.torch_models.layouts import Layout
+from pgdl.importers.torch_models.layouts import SiteLayout
 from pgdl.importers.torch_models.translation import Held, Translation, dtype_name
 from pgdl.network import operations
 from pgdl.network.graph import LayerArrays, Node
@@ -35,7 +35,7 @@ def translate(work: Translation) -> int:
         elif name not in _VIEWS and _has_own_rows(node) and dtype_name(node) == "float32":
             work.site(node)
     output = work.program.output
-    return work.site(output, Layout.plain(len(shape_for_one(output)))).node
+    return work.site(output, SiteLayout.plain(len(shape_for_one(output)))).node
 
 
 def _has_own_rows(node: Any) -> bool:
@@ -49,7 +49,7 @@ def _convolution(work: Translation, node: fx.Node) -> Held | None:
     if given.get("transposed") or not work.program.is_weight(weight) or examples_axis(source) != (0, 1):
         return None
     outputs, inputs, *taps = shape_for_one(weight)
-    layout = Layout.channels_last(len(taps) + 2)
+    layout = SiteLayout.channels_last(len(taps) + 2)
     strides, dilation = (tuple(np.broadcast_to(given[key] or 1, len(taps)).tolist()) for key in ("stride", "dilation"))
     geometry = Convolution((*taps, inputs, outputs), layout.site_shape(shape_for_one(source)), strides, dilation)
     padding = 0 if given["padding"] == "valid" else given["padding"] or 0
@@ -68,11 +68,9 @@ def _linear(work: Translation, node: fx.Node) -> Held | None:
 
 def _addmm(work: Translation, node: fx.Node) -> Held | None:
     given = arguments(node)
-    return (
-        _dense(work, node, given["mat1"], given["mat2"], given["self"])
-        if given["alpha"] == given["beta"] == 1
-        else None
-    )
+    if given["alpha"] != 1 or given["beta"] != 1:
+        return None
+    return _dense(work, node, given["mat1"], given["mat2"], given["self"])
 
 
 def _matmul(work: Translation, node: fx.Node) -> Held | None:
@@ -100,7 +98,7 @@ def _dense(
         return None
     held = work.site(source)
     if held.layout.order[-1] != len(held.layout.order) - 1:
-        held = work.site(source, Layout.plain(rank, found[0]))
+        held = work.site(source, SiteLayout.plain(rank, found[0]))
     # A flattened image stays in our order, and the kernel's rows follow it.
     rows = held.layout.columns and Constant.of(np.argsort(held.layout.columns.array))
     input_shape = work.draft.nodes[held.node].shape
@@ -122,7 +120,7 @@ def _embedding(work: Translation, node: fx.Node) -> Held | None:
     if not _has_own_rows(ids):
         return None
     held = work.site(ids)
-    layout = Layout((*held.layout.order, len(held.layout.order)))
+    layout = SiteLayout((*held.layout.order, len(held.layout.order)))
     lookup = Lookup.of(shape_for_one(table), work.draft.nodes[held.node].shape)
     return work.add(node, "layer", lookup, held, stored=LayerArrays(work.array(table)), layout=layout)
 
@@ -140,10 +138,8 @@ def _fixed_embedding(work: Translation, node: fx.Node, table: fx.Node, ids: fx.N
     repeat = operations.Repeat(Constant.of(values))
     positions = work.draft.add(Node("positions", "other", repeat, (0,), values.shape, dtype="int32"))
     lookup, stored = Lookup.of(shape_for_one(table), values.shape), LayerArrays(work.array(table))
-    return Held(
-        work.draft.add(Node(label(node), "layer", lookup, (positions,), shape, stored=stored)),
-        Layout.plain(len(shape) + 1),
-    )
+    embedded = work.draft.add(Node(label(node), "layer", lookup, (positions,), shape, stored=stored))
+    return Held(embedded, SiteLayout.plain(len(shape) + 1))
 
 
 def _batch_norm(work: Translation, node: fx.Node) -> Held | None:
@@ -166,7 +162,7 @@ def _batch_norm(work: Translation, node: fx.Node) -> Held | None:
 
 def _reordered_only(work: Translation, tensor: fx.Node) -> Held:
     held = work.site(tensor)
-    return held if held.layout.simple else work.site(tensor, Layout.plain(len(shape_for_one(tensor))))
+    return held if held.layout.simple else work.site(tensor, SiteLayout.plain(len(shape_for_one(tensor))))
 
 
 def _activation(function: str, *parameters: str, **required: Any) -> Callable[[Translation, fx.Node], Held | None]:
@@ -197,9 +193,8 @@ def _is_plain_sum(node: fx.Node) -> bool:
 
 def _add(work: Translation, node: fx.Node) -> Held | None:
     parts = node.all_input_nodes
-    if not (
-        _is_plain_sum(node) and len(parts) == 2 and all(part in work.held for part in parts) and _has_own_rows(node)
-    ):
+    of_two_sites = len(parts) == 2 and all(part in work.held for part in parts)
+    if not (_is_plain_sum(node) and of_two_sites and _has_own_rows(node)):
         return None
     first, second = (work.held[part] for part in parts)
     alike = first.layout == second.layout and work.draft.nodes[first.node].shape == work.draft.nodes[second.node].shape
@@ -212,27 +207,20 @@ def _global_average(work: Translation, node: fx.Node) -> Held | None:
     if examples_axis(source) != (0, 1) or rank < 3:
         return None
     over_positions = sorted(axis % rank for axis in given.get("dim") or ()) == list(range(2, rank))
-    if not (
-        over_positions
-        or ("output_size" in given and set(shape_for_one(node)[2:]) == {1} and "pool" in name_of(node.target))
-    ):
+    pools_to_one_position = "pool" in name_of(node.target) and set(shape_for_one(node)[2:]) == {1}
+    if not (over_positions or pools_to_one_position):
         return None
     keepdims = len(shape_for_one(node)) == rank
-    layout = Layout.channels_last(rank) if keepdims else Layout.plain(2)
-    return work.add(
-        node,
-        "pooling",
-        operations.GlobalPool("average", keepdims),
-        work.site(source, Layout.channels_last(rank)),
-        layout=layout,
-    )
+    layout = SiteLayout.channels_last(rank) if keepdims else SiteLayout.plain(2)
+    held = work.site(source, SiteLayout.channels_last(rank))
+    return work.add(node, "pooling", operations.GlobalPool("average", keepdims), held, layout=layout)
 
 
 def _pad(work: Translation, node: fx.Node) -> Held | None:
     """Of an image with zeros, so that it can become part of the convolution that follows."""
     given = arguments(node)
     source, amounts = given["self"], list(given["pad"])
-    layout = Layout.channels_last(len(shape_for_one(source)))
+    layout = SiteLayout.channels_last(len(shape_for_one(source)))
     positions = len(layout.order) - 2
     amounts += [0] * (2 * positions - len(amounts))
     zeros = given.get("mode", "constant") == "constant" and not given["value"]
@@ -253,8 +241,10 @@ def _flatten(work: Translation, node: fx.Node) -> Held | None:
     if len(shape_for_one(node)) != 2:
         return None
     site_shape = work.draft.nodes[held.node].shape
-    places = np.arange(math.prod(site_shape)).reshape(1, *site_shape).transpose(np.argsort(held.layout.order)).ravel()
-    layout = Layout((0, 1), columns=None if (np.diff(places) == 1).all() else Constant.of(places))
+    # Number the site's entries in our order, and read them off in PyTorch's.
+    numbered = np.arange(math.prod(site_shape)).reshape(1, *site_shape)
+    places = numbered.transpose(np.argsort(held.layout.order)).ravel()
+    layout = SiteLayout((0, 1), columns=None if (np.diff(places) == 1).all() else Constant.of(places))
     return Held(work.draft.reshaped(held.node, (len(places),)), layout)
 
 
@@ -267,7 +257,7 @@ def _permute(work: Translation, node: fx.Node) -> Held | None:
     axes = [axis % rank for axis in given.get("dims") or range(rank)]
     if "dim0" in given:
         axes[given["dim0"]], axes[given["dim1"]] = axes[given["dim1"]], axes[given["dim0"]]
-    return Held(held.node, Layout(tuple(axes.index(axis) for axis in held.layout.order)))
+    return Held(held.node, SiteLayout(tuple(axes.index(axis) for axis in held.layout.order)))
 
 
 def _idle(work: Translation, node: fx.Node) -> Held | None:

@@ -17,7 +17,7 @@ from pgdl.importers.draft import Draft
 from pgdl.importers.torch_models import exported, fragments
 from pgdl.importers.torch_models.exported import Exported
 from pgdl.importers.torch_models.fragments import Fragment, name_of
-from pgdl.importers.torch_models.layouts import Layout, Merged
+from pgdl.importers.torch_models.layouts import Merged, SiteLayout
 from pgdl.network.graph import Input, Kind, Node
 from pgdl.network.operations import Constant, Operation
 
@@ -34,15 +34,9 @@ _ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
 _TRANSPARENT = (
     *_ARITHMETIC,
     *_KINDS["normalization"],
-    "addcmul",
-    "prelu",
-    "cat",
-    "concat",
-    "where",
-    "expand",
-    "repeat",
+    *("addcmul", "batch_norm", "prelu", "scaled_dot_product_attention", "where"),
+    *("cat", "concat", "expand", "expand_as", "repeat", "reshape", "to", "type_as", "view"),
 )
-_TRANSPARENT += ("scaled_dot_product_attention", "batch_norm", "expand_as", "reshape", "view", "to", "type_as")
 
 
 @dataclass(frozen=True)
@@ -50,7 +44,7 @@ class Held:
     """Where and how our graph holds one of PyTorch's tensors."""
 
     node: int
-    layout: Layout
+    layout: SiteLayout
 
 
 @dataclass(frozen=True)
@@ -88,9 +82,11 @@ class Translation:
         self.held: dict[fx.Node, Held] = {}
         for node, start, given in zip(program.inputs, self.draft.starts, inputs, strict=True):
             rank = len(given.shape) + 1
-            self.held[node] = Held(start, Layout.channels_last(rank) if given.channels_moved else Layout.plain(rank))
+            self.held[node] = Held(
+                start, SiteLayout.channels_last(rank) if given.channels_moved else SiteLayout.plain(rank)
+            )
 
-    def site(self, tensor: fx.Node, layout: Layout | None = None) -> Held:
+    def site(self, tensor: fx.Node, layout: SiteLayout | None = None) -> Held:
         """The tensor at a site, which is made now if need be; in that layout, if one is asked for."""
         held = self.held.get(tensor)
         if held and layout in (None, held.layout):
@@ -100,7 +96,7 @@ class Translation:
         layout = layout or self._layout_for(tensor)
         node = Node(
             name=exported.label(tensor),
-            kind="unknown" if gathered.hidden_layer else "other" if held else self._kind(tensor, gathered),
+            kind=self._kind(tensor, gathered),
             operation=Fragment(tuple(gathered.calls), result, layout),
             inputs=tuple(gathered.sources or [0]),
             shape=layout.site_shape(exported.shape_for_one(tensor)),
@@ -134,7 +130,8 @@ class Translation:
         """One that depends on neither the examples nor the parameters."""
         gathered = _FragmentParts()
         result = self._reference(tensor, gathered)
-        return Fragment(tuple(gathered.calls), result, None)([], []).numpy()  # type: ignore[no-any-return]
+        values: Array = Fragment(tuple(gathered.calls), result, None)([], []).numpy()
+        return values
 
     def _position(self, recipe: ArrayRule, *, fixed: bool) -> int:
         if recipe not in self.recipes:
@@ -144,7 +141,7 @@ class Translation:
         return self.recipes.index(recipe)
 
     def _reference(self, item: Any, gathered: _FragmentParts, *, whole_state: bool = False) -> Any:
-        """What stands for `item` in a fragment. With `whole_state`, buffers count as weights, and else as constants."""
+        """What stands for `item` in a fragment. Buffers are constants, but for statistics, or with `whole_state`."""
         if isinstance(item, list | tuple):
             return tuple(self._reference(part, gathered, whole_state=whole_state) for part in item)
         if not isinstance(item, fx.Node):
@@ -161,8 +158,10 @@ class Translation:
         if multiple := exported.examples_multiple(value):
             return fragments.PerExample(multiple)
         if node in self.program.state_keys:
-            in_state = self.program.state_keys[node] in self._state_keys and node.meta["val"].is_floating_point()
-            if node not in self.program.parameters and not (whole_state and in_state):
+            key = self.program.state_keys[node]
+            in_state = key in self._state_keys and node.meta["val"].is_floating_point()
+            is_weight = node in self.program.parameters or (in_state and (whole_state or is_statistic(key)))
+            if not is_weight:
                 return Constant.of(self.program.stored_tensor(node).detach().numpy())
             gathered.weights.append(node)
             return fragments.FromWeight(len(gathered.weights) - 1)
@@ -171,13 +170,11 @@ class Translation:
         mixes = self.program.depends_on_examples(node) and any(map(self.program.is_weight, node.all_input_nodes))
         if mixes and name_of(node.target) not in _TRANSPARENT:
             gathered.hidden_layer = name_of(node.target)
-        function, args = fragments.without_side_effects(node.target), node.args  # type: ignore[arg-type]
+        function, args = fragments.without_side_effects(node.target), node.args
         if node.target is torch.ops.aten.squeeze.default:  # in a batch of one it would take the examples' axis too
             sizes = node.all_input_nodes[0].meta["val"].shape
-            function, args = (
-                torch.ops.aten.squeeze.dims,
-                (*args, [axis for axis, size in enumerate(sizes) if isinstance(size, int) and size == 1]),
-            )
+            always_one = [axis for axis, size in enumerate(sizes) if isinstance(size, int) and size == 1]
+            function, args = torch.ops.aten.squeeze.dims, (*args, always_one)
         args = self._reference(args, gathered, whole_state=whole_state)
         kwargs = tuple(
             (name, self._reference(item, gathered, whole_state=whole_state)) for name, item in node.kwargs.items()
@@ -185,24 +182,28 @@ class Translation:
         gathered.calls.append(fragments.AtenCall(function, args, kwargs))
         return fragments.FromCall(len(gathered.calls) - 1)
 
-    def _layout_for(self, tensor: fx.Node) -> Layout:
+    def _layout_for(self, tensor: fx.Node) -> SiteLayout:
         """That of an input of the same rank, so that images stay channels last; else with the examples first."""
         if (found := exported.examples_axis(tensor)) is None:
             raise NotImplementedError(f"{tensor.name} has no row for each example")
         (axis, size), rank = found, len(tensor.meta["val"].shape)
         if size > 1:
-            outermost, innermost = (Layout.split(rank, Merged(axis, size, outer)) for outer in (True, False))
+            outermost, innermost = (SiteLayout.split(rank, Merged(axis, size, outer)) for outer in (True, False))
             rows = outermost.to_site(self.program.on_twins(tensor)).float()
             return outermost if torch.allclose(rows[0], rows[-1], rtol=1e-3, atol=1e-4) else innermost
         for source in tensor.all_input_nodes:
             layout = self.held[source].layout if source in self.held else None
             if layout and layout.simple and len(layout.order) == rank and layout.order[0] == axis:
                 return layout
-        return Layout.plain(rank, axis)
+        return SiteLayout.plain(rank, axis)
 
     def _kind(self, tensor: fx.Node, gathered: _FragmentParts) -> Kind:
+        if gathered.hidden_layer:
+            return "unknown"
+        if tensor in self.held:  # only its layout changes
+            return "other"
         name = name_of(tensor.target)
-        if any(name_of(call.function) in _KINDS["attention"] for call in gathered.calls) and len(gathered.sources) > 0:
+        if gathered.sources and any(name_of(call.function) in _KINDS["attention"] for call in gathered.calls):
             return "attention"
         for kind, names in _KINDS.items():
             if name in names:
@@ -213,6 +214,11 @@ class Translation:
             same_shape = exported.shape_for_one(varying[0]) == exported.shape_for_one(tensor)
             return "affine" if same_shape and self.held[varying[0]].layout.simple else "other"
         return "pooling" if "pool" in name else "other"
+
+
+def is_statistic(key: str) -> bool:
+    """Whether a buffer is one that a normalization keeps, and so differs among the checkpoints of one architecture."""
+    return key.rpartition(".")[2] in ("running_mean", "running_var", "num_batches_tracked")
 
 
 def dtype_name(tensor: fx.Node) -> str:
