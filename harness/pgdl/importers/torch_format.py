@@ -35,8 +35,8 @@ def _readings(module: Any, shapes: tuple[Shape, ...]) -> Iterator[list["TorchInp
     from pgdl.importers.torch_models.lowering import TorchInput
 
     names = _input_names(module, len(shapes))
-    looks_up = any("Embedding" in type(part).__name__ and hasattr(part, "num_embeddings") for part in module.modules())
-    dtypes = ["int64", "float32"] if looks_up else ["float32"]
+    looks_up = any(hasattr(part, "num_embeddings") for part in module.modules())
+    dtypes = ["int64", "float32"] if looks_up else ["float32", "int64"]  # it may index a table of its own
     if len(shapes) == 1:
         for dtype in dtypes:
             yield from ([TorchInput(names[0], shape, dtype)] for shape in _layouts(shapes[0]))
