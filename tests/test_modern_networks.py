@@ -56,6 +56,14 @@ def with_masked_zeros(kit=keras, **options):
     return kit.Model(ids, kit.layers.Dense(2, "softmax")(kit.layers.GlobalAveragePooling1D()(x)))
 
 
+def with_masks_as_arguments():
+    ids = keras.Input((7,), dtype="int32")
+    mask, x = ops.not_equal(ids, 0), layers.Dense(4)(layers.Embedding(20, 12)(ids))
+    x = layers.BatchNormalization(epsilon=9.0)(x, mask=mask)  # the test draws its variances, some below zero
+    x = layers.Softmax(axis=1)(x, mask=mask[:, :, None])
+    return keras.Model(ids, layers.Dense(2, "softmax")(layers.GlobalAveragePooling1D()(x, mask=mask)))
+
+
 def with_a_mask_as_input():
     ids, mask = keras.Input((7,), dtype="int32", name="ids"), keras.Input((7,), name="mask")
     x = layers.Embedding(20, 12)(ids)
@@ -71,6 +79,7 @@ def with_a_mask_as_input():
         (with_masked_zeros, 6),
         (functools.partial(with_masked_zeros, use_causal_mask=True), 6),
         (functools.partial(with_masked_zeros, tf_keras), 6),
+        (with_masks_as_arguments, 3),
         (with_a_mask_as_input, 7),
     ],
 )

@@ -37,6 +37,11 @@ class Place:
     def channels_first(self) -> bool:
         return getattr(self.layer, "data_format", None) == "channels_first"
 
+    @property
+    def is_given_mask(self) -> bool:
+        """Of a layer of one input. Users may pass a mask as an argument, and Keras 3.13 records every mask as one."""
+        return len(self.sources) > 1
+
     def add(self, kind: Kind, operation: Operation, **details: Any) -> int:
         return self.draft.add(Node(self.layer.name, kind, operation, self.sources, self.shape, **details))
 
@@ -135,7 +140,8 @@ def _batch_norm(place: Place) -> int | None:
     )
     weights = (gamma, beta, place.positions[id(layer.moving_mean)], place.positions[id(layer.moving_variance)])
     axis = int(axes[0]) % (len(place.shape) + 1)
-    return place.add("affine", operations.BatchNorm(axis, float(layer.epsilon)), weights=weights)
+    unmasked = place.after(place.sources[0])  # a mask bears only on training
+    return unmasked.add("affine", operations.BatchNorm(axis, float(layer.epsilon)), weights=weights)
 
 
 def _normalization(place: Place) -> int:
@@ -155,7 +161,7 @@ def _rescaling(place: Place) -> int:
 def _pool(place: Place) -> int | None:
     layer, name = place.layer, str(dialects.builtin_name(place.layer))
     statistic: Any = "max" if "Max" in name else "average"
-    if place.channels_first:
+    if place.channels_first or place.is_given_mask:
         return None
     if name.startswith("Global"):
         return place.add("pooling", operations.GlobalPool(statistic, bool(layer.keepdims)))
@@ -188,7 +194,7 @@ def _leaky_relu(place: Place) -> int:
 def _softmax(place: Place) -> int | None:
     axes = np.atleast_1d(getattr(place.layer, "axis", -1))
     function = "log_softmax" if type(place.layer).__name__ == "LogSoftmax" else "softmax"
-    if len(axes) > 1 or axes[0] is None or axes[0] % (len(place.shape) + 1) == 0:
+    if place.is_given_mask or len(axes) > 1 or axes[0] is None or axes[0] % (len(place.shape) + 1) == 0:
         return None
     return place.add("activation", Activation(function, (int(axes[0]),)))
 
