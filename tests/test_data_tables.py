@@ -116,3 +116,9 @@ def test_another_split_is_matched_by_the_names_of_its_columns_and_classes(tmp_pa
     with pytest.raises(pgdl.InputError, match="lacks 'ripe'"):
         narrow = pgdl.load_data(table, label="kind", ignore="ripe")
         find_source(narrow, "test", like=find_source(table, "train", options)).open()
+
+
+def test_ordered_categories_keep_their_order_in_a_column_or_beside_the_inputs():
+    grades = pd.Series(pd.Categorical(["low", "high", "mid"], ["low", "mid", "high"], ordered=True))
+    for data in (pd.DataFrame(X).assign(label=grades), (pd.DataFrame(X), grades), (X, grades.array)):
+        assert pgdl.load_data(data).y.tolist() == [0, 2, 1]

@@ -47,6 +47,9 @@ def read_object(data: Any, name: str, split: Split, options: DataOptions, traini
     # A pair such as (ids, mask) looks like (x, y), unless its parts have the shapes of the training set's inputs.
     only_inputs = training and has_several_inputs(data) and [np.shape(part)[1:] for part in data] == _shapes(training)
     x, y = data if _is_pair(data) and not only_inputs else (data, None)
+    if y is not None and _is_ordered_categorical(y):
+        stored = read_object((x, np.asarray(y, str)), name, split, options, training)
+        return replace(stored, class_names=tuple(map(str, y.dtype.categories)))
     labels = None if y is None else _as_array(y, name)
     if _is_instance(x, "pandas", "DataFrame"):
         from pgdl.data.tables import read_frame
@@ -69,6 +72,12 @@ def _is_pair(data: Any) -> bool:
     if not isinstance(data, tuple | list) or len(data) != 2:
         return False
     return _is_texts(data[0]) or not (isinstance(data[0], list) and all(map(np.isscalar, data[0])))
+
+
+def _is_ordered_categorical(labels: Any) -> bool:
+    """With no label missing, which would become the name "nan"."""
+    dtype = getattr(labels, "dtype", None)
+    return _is_instance(dtype, "pandas", "CategoricalDtype") and labels.dtype.ordered and not labels.isna().any()
 
 
 def _is_texts(x: Any) -> bool:

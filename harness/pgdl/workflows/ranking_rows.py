@@ -52,12 +52,13 @@ class Ranking:
 
 
 def make_ranking(findings: Findings, scale_name: str | None) -> Ranking:
-    """`scale_name` is that of the scale that the user chose for all models, if any."""
+    """`scale_name` is that of the scale that the user chose for all models, if any.
+
+    A model that misreads the data is put last by every measure. A weak one, which underfits or guesses, is put last
+    only by the measures that are blind to that: those of the gap.
+    """
     fitness, measures = findings.fitness, _measures_with_values(findings)
-    failures = dict(findings.unusable)
-    for result in findings.runs[0]:
-        if result.value is None and result.measure in measures:
-            failures.setdefault(result.model, f"{result.measure}: {result.reason}")
+    failures = _failures(findings, measures)
     models = [model for model in fitness if model not in failures]
     underfit = _underfit(fitness)
     misread = np.array([fitness[model].misreading is not None for model in models], bool)
@@ -69,11 +70,13 @@ def make_ranking(findings: Findings, scale_name: str | None) -> Ranking:
     ]
     all_blind = blind == measures
     faults = {model: found.fault or (underfit.get(model) if all_blind else None) for model, found in fitness.items()}
-    if apart := _disagreement({model: fitness[model] for model in models}, faults):
-        values = np.tile([apart[model] for model in models], (len(findings.runs), 1))
+    if disagreements := _disagreement({model: fitness[model] for model in models}, faults):
+        values = np.tile([disagreements[model] for model in models], (len(findings.runs), 1))
         criteria.append(Criterion(AGREEMENT, values, misread | (weak & all_blind)))
     placings = order_models(models, criteria)
-    outside_rule = bool(apart) or any(result.outside_rule for result in findings.runs[0] if result.measure in measures)
+    outside_rule = bool(disagreements) or any(
+        result.outside_rule for result in findings.runs[0] if result.measure in measures
+    )
 
     def row(model: str) -> RankedModel:
         placing, found = placings.get(model), fitness.get(model)
@@ -108,6 +111,15 @@ def _measures_with_values(findings: Findings) -> list[str]:
     for measure, reason in reasons.items():
         note(f"{measure} has no value on any model, and is left out: {reason}")
     return [measure for measure in findings.measures if measure in valued]
+
+
+def _failures(findings: Findings, measures: Collection[str]) -> dict[str, str]:
+    """The first reason for each model that could not be opened, or lacks a value."""
+    failures = dict(findings.unusable)
+    for result in findings.runs[0]:
+        if result.value is None and result.measure in measures:
+            failures.setdefault(result.model, f"{result.measure}: {result.reason}")
+    return failures
 
 
 def _underfit(fitness: Mapping[str, Fitness]) -> dict[str, str]:
