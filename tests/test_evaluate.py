@@ -127,6 +127,10 @@ def test_a_measure_in_a_file_is_traced_once_and_follows_edits(tmp_path, traces):
     before = len(traces)
     assert (pgdl.evaluate(model, XY, file), len(traces)) == ({"mine": 3}, before)
     assert pgdl.evaluate(model, XY, measure_file(file, "return 7")) == {"mine": 7}
+    measure_file(file, "return helper_of_mine.VALUE", "import helper_of_mine")
+    for value in (1, 2):
+        (tmp_path / "helper_of_mine.py").write_text(f"VALUE = {value}")
+        assert pgdl.evaluate(model, XY, file) == {"mine": value}
 
 
 @pytest.mark.parametrize("kind", ["subclassed", "always in training mode"])
