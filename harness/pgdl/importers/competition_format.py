@@ -36,13 +36,14 @@ def pgdl_import_model(model: Any) -> Lowered | None:
     from pgdl.importers.keras_models.lowering import lower_keras_model
     from pgdl.importers.weights import read_weights
 
-    architecture, read = _architecture(model), functools.partial(_read, model)
-    if architecture.graph is None:
-        return with_initial_weights(lower_keras_model(read(), (), read), model, architecture.shapes)
-    graph = architecture.graph
-    weights = Weights.folded(graph, [*read_weights(model / WEIGHTS, architecture.shapes), *architecture.constants])
+    shared = _shared_graph(model)
+    read = functools.partial(_read, model)
+    if shared.graph is None:
+        return with_initial_weights(lower_keras_model(read(), (), read), model, shared.shapes)
+    graph = shared.graph
+    weights = Weights.folded(graph, [*read_weights(model / WEIGHTS, shared.shapes), *shared.constants])
     origin = Origin(read, lambda: ending_in_logits(read(), graph))
-    return with_initial_weights(Lowered(graph, weights, origin), model, architecture.shapes)
+    return with_initial_weights(Lowered(graph, weights, origin), model, shared.shapes)
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class _SharedGraph:
 
 
 @cachetools.cached(cachetools.LRUCache(16), key=lambda folder: repr(read_json(folder / CONFIG)))
-def _architecture(folder: Path) -> _SharedGraph:
+def _shared_graph(folder: Path) -> _SharedGraph:
     """Building Keras layers takes longer than most measures do, and a task's models share a few configs."""
     from pgdl.importers.keras_models.lowering import lower_keras_model
 

@@ -43,9 +43,8 @@ class Draft:
         return len(self.arrays) - 1
 
     def graph(self, output: int) -> Graph:
-        return Graph((), self.inputs, self.backend, fixed_arrays=frozenset(self.fixed_arrays)).rebuilt(
-            self.nodes, output
-        )
+        empty = Graph((), self.inputs, self.backend, fixed_arrays=frozenset(self.fixed_arrays))
+        return empty.rebuilt(self.nodes, output)
 
 
 def joined(inputs: Sequence[Array]) -> Array:

@@ -187,12 +187,10 @@ def _shaken(graph: Graph, weights: Weights) -> Iterator[Weights]:
     hidden = {position for node in graph.nodes if node.kind == "unknown" for position in node.weights}
     rng = np.random.default_rng(0)
     for gain in _KERNEL_GAINS:
-        others = [
-            array * rng.choice(np.array([-gain, gain], np.float32), array.shape)
-            if position in hidden and array.ndim > 1
-            else array
-            for position, array in zip(graph.other_weights, weights.others, strict=True)
-        ]
+        others = list(weights.others)
+        for number, position in enumerate(graph.other_weights):
+            if position in hidden and (kernel := others[number]).ndim > 1:
+                others[number] = kernel * rng.choice(np.array([-gain, gain], np.float32), kernel.shape)
         yield replace(weights, others=tuple(others))
 
 
@@ -208,7 +206,8 @@ def _bypassed(graph: Graph, link: int) -> Graph:
 
 def _with_complement(graph: Graph, links: list[int]) -> Graph:
     """Followed by its ending once more, on negated scores. For a mean of sigmoids, that gives 1 - p."""
-    nodes, twins = list(graph.nodes), dict[int, int]()
+    nodes = list(graph.nodes)
+    twins: dict[int, int] = {}
     for index, node in enumerate(graph.nodes):
         inputs = tuple(twins.get(source, source) for source in node.inputs)
         if index in links:

@@ -118,8 +118,9 @@ def _float_tensors(f: Forward, x: Tensor) -> list[Tensor]:
 
 def _vocabulary(graph: Graph, number: int) -> int | None:
     """The rows of the smallest embedding that reads the whole input."""
-    start, offset = 0, sum(np.prod(given.shape, dtype=int) for given in graph.inputs[:number])
-    if len(graph.inputs) > 1:
+    start = 0
+    if len(graph.inputs) > 1:  # it starts at the node that unpacks it from the joined inputs
+        offset = sum(np.prod(given.shape, dtype=int) for given in graph.inputs[:number])
         start = next(i for i in graph.readers[0] if getattr(graph.nodes[i].operation, "offset", None) == offset)
     readers = [graph.nodes[index].operation for index in graph.readers[start]]
     tables = [reader.geometry.kernel_shape[0] for reader in readers if isinstance(reader, Lookup)]

@@ -40,8 +40,9 @@ class Declared:
             return None
         outputs = _outputs_named(self.classes, names)
         if None not in outputs and len(set(outputs)) == len(outputs):
-            return [output or 0 for output in outputs]
+            return [output for output in outputs if output is not None]
         known = {index: output for index, output in enumerate(outputs) if output is not None}
+        # If most names are the model's, and in another order, then to go by position would be wrong.
         if 2 * len(known) >= len(names) and any(index != output for index, output in known.items()):
             unknown = [name for name, one in zip(names, outputs, strict=True) if one is None or outputs.count(one) > 1]
             raise InputError(

@@ -71,7 +71,8 @@ class Executor:
         most = max(1, min(MAX_BATCH, room // example_bytes, MAX_INPUT_BYTES // input_bytes))
         size = math.ceil(count / math.ceil(count / most))  # even batches: oneDNN and XLA prepare each size anew
         brief = count * self._graph.products < BRIEF_PRODUCTS
-        shared_tensors, compiled = self.tensors(list(shared)), None
+        shared_tensors = self.tensors(list(shared))
+        compiled = None  # until the first batch shows the types of the arguments
         for start in range(0, count, size):
             rows = slice(start, start + size)
             batch = self.tensors([array[rows] for array in batched])
@@ -100,9 +101,7 @@ class Executor:
         weights = self._weights
         kernels = [self.backend.kernel(kernel) for kernel in weights.kernels]
         unfolded = weights.unfolded if self._graph.own_parameters else ()
-        return _WeightTensors(
-            kernels, *(self.tensors(list(part)) for part in (weights.biases, weights.others, unfolded))
-        )
+        return _WeightTensors(kernels, *self.tensors([list(weights.biases), list(weights.others), list(unfolded)]))
 
     def _call(self, compiled: Callable[..., Any], batch: list[Tensor], shared: list[Any]) -> Any:
         with running_on(self.backend):
@@ -112,7 +111,8 @@ class Executor:
         shared_leaves, structure = optree.tree_flatten(shared)
         forms = [(tuple(tensor.shape)[1:], str(tensor.dtype)) for tensor in batch]
         forms += [(tuple(tensor.shape), str(tensor.dtype)) for tensor in shared_leaves]
-        traces, key = _traces_of(self._graph), (program.key, len(batch), structure, tuple(forms), brief)
+        key = (program.key, len(batch), structure, tuple(forms), brief)
+        traces = _traces_of(self._graph)
         if key not in traces:
             function = functools.partial(_run, program, self._graph)  # a trace must not keep the weights alive
             with running_on(self.backend):

@@ -94,7 +94,7 @@ class Graph:
     inputs: tuple[Input, ...]
     backend: str | None = None  # the only one that can run it; None for any
     ending: Ending = "logits"  # of the model; the graph itself ends in logits
-    fixed_arrays: frozenset[int] = frozenset()  # the positions of those that training leaves alone, as statistics
+    fixed_arrays: frozenset[int] = frozenset()  # positions of the arrays that no gradient trains, such as statistics
     own_parameters: bool = False  # derivatives are by the model's own arrays, and not by the folded layers'
 
     def rebuilt(self, nodes: Sequence[Node], output: int) -> "Graph":
@@ -123,8 +123,10 @@ class Graph:
                 discrete = any(given.tokens for given in self.inputs)
             else:
                 discrete = not node.dtype.startswith("float") or self._feeds_embedding(index)
-            facts = node.channels_first, discrete, bool(node.stored or node.weights)
-            sites.append(Site(index, node.kind, node.shape, node.inputs, node.name, *facts))
+            weighted = bool(node.stored or node.weights)
+            sites.append(
+                Site(index, node.kind, node.shape, node.inputs, node.name, node.channels_first, discrete, weighted)
+            )
         return tuple(sites)
 
     @functools.cached_property
@@ -166,7 +168,7 @@ class Graph:
 
     @functools.cached_property
     def stored(self) -> tuple[LayerArrays, ...]:
-        """For each layer."""
+        """For each layer, where its arrays are among the model's own."""
         return tuple(stored for index in self.layers if (stored := self.nodes[index].stored))
 
     @functools.cached_property
@@ -182,10 +184,10 @@ class Graph:
     @property
     def shares_weights(self) -> bool:
         """Whether some array serves at more than one node."""
-        uses = [node.stored.kernel for node in self.nodes if node.stored] + [
-            w for node in self.nodes for w in node.weights
-        ]
-        return len(set(uses) - self.fixed_arrays) < sum(position not in self.fixed_arrays for position in uses)
+        kernels = [node.stored.kernel for node in self.nodes if node.stored]
+        others = [position for node in self.nodes for position in node.weights]
+        uses = [position for position in kernels + others if position not in self.fixed_arrays]
+        return len(set(uses)) < len(uses)
 
     @functools.cached_property
     def products(self) -> int:

@@ -71,9 +71,8 @@ class Layer:
 
         With `by_tap`, those of all the taps' own matrices together.
         """
-        matrices = (
-            self.kernel.reshape(-1, *self.kernel.shape[-2:]) if by_tap else self.kernel.reshape(-1, len(self.bias))
-        )
+        inputs, outputs = self.kernel.shape[-2:]
+        matrices = self.kernel.reshape((-1, inputs, outputs) if by_tap else (-1, outputs))
         # The smaller Gram matrix is far cheaper than the SVD of a tall kernel.
         tall = np.asarray(matrices if matrices.shape[-2] >= matrices.shape[-1] else matrices.mT, np.float64)
         return np.sort(np.maximum(np.linalg.eigvalsh(tall.mT @ tall), 0), axis=None)

@@ -140,7 +140,7 @@ class Network:
 
     def example_gradients(self, data: Data) -> Array:
         """Each example's loss gradient, with `parameters` flattened and joined: shape (examples, numbers)."""
-        return self.map(Forward.example_gradients, *self._examples(data))  # type: ignore[no-any-return]
+        return np.asarray(self.map(Forward.example_gradients, *self._examples(data)))
 
     def hessian_times(self, data: Data, vectors: Sequence[Array]) -> list[Array]:
         """H v, for the Hessian H of the mean loss. v and the result have the shapes of `parameters`."""
@@ -188,7 +188,7 @@ class Network:
 
     def activations(self, x: Inputs, site: Site) -> Array:
         """The tensor at `site`, for each input."""
-        return self.map(_activations, self._rows(x), site=site)  # type: ignore[no-any-return]
+        return np.asarray(self.map(_activations, self._rows(x), site=site))
 
     def margin_gradients(self, data: Data, site: Site) -> tuple[Array, Array]:
         """Each example's margin, and the length of that margin's gradient with respect to the tensor at `site`."""
@@ -238,7 +238,8 @@ class Network:
         if len(self.inputs) > 1 and isinstance(x, list | tuple):
             x = np.concatenate([np.reshape(array, (len(array), -1)) for array in x], axis=1, dtype=np.float32)
         rows, shape = Rows.of(x), self.input_shape
-        if self.inputs[0].channels_moved and shape != rows.shape[1:] == (shape[-1], *shape[:-1]):
+        is_channels_first = rows.shape[1:] != shape and rows.shape[1:] == (*shape[-1:], *shape[:-1])
+        if self.inputs[0].channels_moved and is_channels_first:
             return rows.map(lambda batch: np.moveaxis(batch, 1, -1), shape, name="channels last")
         return _in_shape(rows, shape)
 

@@ -68,12 +68,12 @@ def _dense_map_of_mean(graph: Graph, index: int) -> Graph:
 
 def _subgraph(graph: Graph, frontier: tuple[int, ...], moving: list[int]) -> Graph:
     width = sum(graph.sites[index].size for index in frontier)
-    nodes, offset = [Node("features", "input", Identity(), (), (width,))], 0
+    nodes = [Node("features", "input", Identity(), (), (width,))]
+    offset = 0
     for index in frontier:
         node = graph.nodes[index]
-        nodes.append(
-            Node(node.name, "other", Unpack(offset, node.shape, node.dtype), (0,), node.shape, dtype=node.dtype)
-        )
+        unpack = Unpack(offset, node.shape, node.dtype)
+        nodes.append(Node(node.name, "other", unpack, (0,), node.shape, dtype=node.dtype))
         offset += graph.sites[index].size
     renumbered = {old: new for new, old in enumerate([*frontier, *moving], 1)}
     for index in moving:
@@ -87,7 +87,7 @@ def _weights_of(tail: Graph, graph: Graph, weights: Weights) -> Weights:
     number_of = {graph.nodes[index].stored: number for number, index in enumerate(graph.layers)}
     numbers = [number_of[tail.nodes[index].stored] for index in tail.layers]
     shapes = [tail.linear_map(index).geometry.kernel_shape for index in tail.layers]
-    used = tail.arrays_used
+    used = tail.arrays_used  # the others are emptied, and not dropped, since nodes know arrays by position
     return Weights(
         tuple(weights.kernels[number].reshape(shape) for number, shape in zip(numbers, shapes, strict=True)),
         tuple(weights.biases[number] for number in numbers),

@@ -23,8 +23,8 @@ class OnnxModule(torch.nn.Module):
 
     def __init__(self, rehearsed: Rehearsed, inputs: Sequence[str], channels_last: Sequence[str]) -> None:
         super().__init__()
-        constants, self._output = dict(rehearsed.program.constants), rehearsed.program.output
-        steps = [_as_layer(step, constants) for step in rehearsed.program.steps]
+        constants, self._output = dict(rehearsed.sequence.constants), rehearsed.sequence.output
+        steps = [_as_layer(step, constants) for step in rehearsed.sequence.steps]
         self._steps = _with_biases(steps, constants, rehearsed.shapes)
         self._inputs, self._channels_last = tuple(inputs), tuple(channels_last)
         self._attributes: dict[str, str] = {}  # under which each constant is kept

@@ -17,7 +17,7 @@ from pgdl.importers.onnx_files.module import OnnxModule
 from pgdl.importers.onnx_files.operators import torch_type
 from pgdl.importers.onnx_files.reading import read_model
 from pgdl.importers.onnx_files.rehearsal import Mismatch, rehearse
-from pgdl.importers.onnx_files.steps import Program
+from pgdl.importers.onnx_files.steps import StepSequence
 from pgdl.importers.torch_models.lowering import TorchInput
 from pgdl.network.importing import Shape
 
@@ -27,7 +27,7 @@ _LARGEST_FIXED_BATCH = 4096
 
 
 @dataclass(frozen=True)
-class _Input:
+class _OnnxInput:
     name: str
     batch: int | None  # where the graph fixes it
     shape: Shape  # of one example, as the graph takes it
@@ -44,8 +44,8 @@ def open_onnx(path: Path, data_shapes: Sequence[Shape]) -> tuple[OnnxModule, lis
     """`data_shapes` fill in the sizes that the graph leaves open."""
     try:
         model = read_model(path)
-        program, inputs = Program.of(model, _output(model)), _inputs(model, data_shapes)
-        module = _module(model, program, inputs)
+        sequence, inputs = StepSequence.of(model, _output(model)), _inputs(model, data_shapes)
+        module = _module(model, sequence, inputs)
     except InputError as error:
         names_file = str(error).startswith(str(path.parent))
         raise InputError(str(error) if names_file else f"{path}: {error}") from None
@@ -58,23 +58,23 @@ def open_onnx(path: Path, data_shapes: Sequence[Shape]) -> tuple[OnnxModule, lis
     return module, [TorchInput(i.name, shape, i.dtype) for i, shape in zip(inputs, shapes, strict=True)]
 
 
-def _module(model: onnx.ModelProto, program: Program, inputs: list[_Input]) -> OnnxModule:
+def _module(model: onnx.ModelProto, sequence: StepSequence, inputs: list[_OnnxInput]) -> OnnxModule:
     if inputs[0].batch is None:
         # A graph that declares an open batch often has a 1 written into it all the same.
         with contextlib.suppress(Mismatch):
-            return _checked_module(model, program, inputs, fixed_batch=None)
-    return _checked_module(model, program, inputs, inputs[0].batch or 1)
+            return _checked_module(model, sequence, inputs, fixed_batch=None)
+    return _checked_module(model, sequence, inputs, inputs[0].batch or 1)
 
 
 def _checked_module(
-    model: onnx.ModelProto, program: Program, inputs: list[_Input], fixed_batch: int | None
+    model: onnx.ModelProto, sequence: StepSequence, inputs: list[_OnnxInput], fixed_batch: int | None
 ) -> OnnxModule:
     examples = {one.name: torch.empty(one.shape, dtype=one.dtype, device="meta") for one in inputs}
     turned = [one.name for one in inputs if one.channels_last]
-    module = OnnxModule(rehearse(program, examples, fixed_batch), list(examples), turned)
+    module = OnnxModule(rehearse(sequence, examples, fixed_batch), list(examples), turned)
     batch = inputs[0].batch or 1
     probes = {one.name: _probe(one, batch * _PROBES) for one in inputs}
-    expected = _run_onnxruntime(model, program.output, probes, batch)
+    expected = _run_onnxruntime(model, sequence.output, probes, batch)
     with torch.no_grad():
         ours = module(*(one.for_module(probes[one.name]) for one in inputs)).numpy()
     is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
@@ -98,7 +98,7 @@ def _run_onnxruntime(model: onnx.ModelProto, output: str, probes: dict[str, Arra
     return np.concatenate([np.reshape(result, (batch, -1)) for result in results])
 
 
-def _probe(given: _Input, count: int) -> Array:
+def _probe(given: _OnnxInput, count: int) -> Array:
     """Examples that differ. Ids are 0 or 1, which any table has, and masks end at different places."""
     dtype, shape = onnx.helper.tensor_dtype_to_np_dtype(given.element), (count, *given.shape)
     random = np.random.default_rng(0)
@@ -123,7 +123,7 @@ def _output(model: onnx.ModelProto) -> str:
     raise InputError(f"its outputs are {listed}. pgdl takes a classifier with one output of class scores.")
 
 
-def _inputs(model: onnx.ModelProto, data_shapes: Sequence[Shape]) -> list[_Input]:
+def _inputs(model: onnx.ModelProto, data_shapes: Sequence[Shape]) -> list[_OnnxInput]:
     weights = {tensor.name for tensor in model.graph.initializer}  # which old files list as inputs too
     declared = [one for one in model.graph.input if one.name not in weights]
     if len(data_shapes) != len(declared):
@@ -131,7 +131,7 @@ def _inputs(model: onnx.ModelProto, data_shapes: Sequence[Shape]) -> list[_Input
     return [_input(*pair, model) for pair in zip(declared, data_shapes, strict=True)]
 
 
-def _input(declared: onnx.ValueInfoProto, data_shape: Shape, model: onnx.ModelProto) -> _Input:
+def _input(declared: onnx.ValueInfoProto, data_shape: Shape, model: onnx.ModelProto) -> _OnnxInput:
     name, tensor = declared.name, declared.type.tensor_type
     sizes = [max(axis.dim_value, 0) for axis in tensor.shape.dim]  # 0 where open
     if tensor.elem_type in (onnx.TensorProto.STRING, onnx.TensorProto.UNDEFINED) or not sizes:
@@ -149,7 +149,7 @@ def _input(declared: onnx.ValueInfoProto, data_shape: Shape, model: onnx.ModelPr
             given = f"and the data has {data_shape}. Use its own data" if data_shape else "so give input_shape"
             raise InputError(f"its input {name!r} has the shape ({shown}), {given}.")
         shape = [size or filled for size, filled in zip(shape, data_shape, strict=True)]
-    return _Input(name, batch or None, tuple(shape), tensor.elem_type, _dtype(declared, model), channels_last)
+    return _OnnxInput(name, batch or None, tuple(shape), tensor.elem_type, _dtype(declared, model), channels_last)
 
 
 def _dtype(declared: onnx.ValueInfoProto, model: onnx.ModelProto) -> torch.dtype:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pgdl.errors import InputError
 from pgdl.importers.onnx_files.operators import OPERATORS, gather_in_each
-from pgdl.importers.onnx_files.steps import Program, Step
+from pgdl.importers.onnx_files.steps import Step, StepSequence
 from pgdl.importers.torch_extra import MAX_NUMBERS
 
 _READ_SHAPES = ("Shape", "Size")
@@ -40,14 +40,14 @@ class Growing:
 
 @dataclass(frozen=True)
 class Rehearsed:
-    program: Program  # whose steps have no computed settings
+    sequence: StepSequence  # whose steps have no computed settings
     shapes: dict[str, tuple[int, ...]]  # of every tensor, in the smaller batch
 
 
-def rehearse(program: Program, examples: Mapping[str, Tensor], fixed_batch: int | None) -> Rehearsed:
+def rehearse(sequence: StepSequence, examples: Mapping[str, Tensor], fixed_batch: int | None) -> Rehearsed:
     """`examples` has one example of each input, with no axis for the batch."""
-    rehearsal = _Rehearsal(program, examples, fixed_batch)
-    for step in program.steps:
+    rehearsal = _Rehearsal(sequence, examples, fixed_batch)
+    for step in sequence.steps:
         try:
             rehearsal.add(step)
         except (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError) as error:
@@ -57,11 +57,11 @@ def rehearse(program: Program, examples: Mapping[str, Tensor], fixed_batch: int 
 
 
 class _Rehearsal:
-    def __init__(self, program: Program, examples: Mapping[str, Tensor], fixed_batch: int | None) -> None:
-        self._output, self._is_fixed = program.output, fixed_batch is not None
+    def __init__(self, sequence: StepSequence, examples: Mapping[str, Tensor], fixed_batch: int | None) -> None:
+        self._output, self._is_fixed = sequence.output, fixed_batch is not None
         self._batches = (fixed_batch, 2 * fixed_batch) if fixed_batch else (2, 3)
         self._small, self._large = (
-            program.constants | {name: x.to("meta").expand(batch, *x.shape) for name, x in examples.items()}
+            sequence.constants | {name: x.to("meta").expand(batch, *x.shape) for name, x in examples.items()}
             for batch in self._batches
         )
         self._steps: list[Step] = []
@@ -103,7 +103,7 @@ class _Rehearsal:
         used = {name for step in self._steps for name in step.inputs if name}
         constants = {name: tensor for name, tensor in self._small.items() if name in used and not tensor.is_meta}
         shapes = {name: tuple(tensor.shape) for name, tensor in self._small.items()}
-        return Rehearsed(Program(self._steps, constants, self._output), shapes)
+        return Rehearsed(StepSequence(self._steps, constants, self._output), shapes)
 
     def _fold(self, step: Step, small: dict[str, Any], large: dict[str, Any], numbers: int) -> None:
         self._computed_numbers += numbers

@@ -41,13 +41,13 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Program:
+class StepSequence:
     steps: list[Step]
     constants: dict[str, Tensor]
     output: str
 
     @classmethod
-    def of(cls, model: onnx.ModelProto, output: str) -> "Program":
+    def of(cls, model: onnx.ModelProto, output: str) -> "StepSequence":
         """Only what that output needs."""
         needed, nodes = {output}, []
         for node in reversed(model.graph.node):
