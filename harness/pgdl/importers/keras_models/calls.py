@@ -80,7 +80,7 @@ class _Unique:
     """Equal to nothing else."""
 
 
-def _identity(operation: Any) -> Hashable:
+def _identity(operation: Any) -> Any:
     """Equal for operations that can share a trace. One with code or state of its own shares only with itself."""
     for part in dialects.layers_in(operation) or [operation]:
         functions = [value for name, value in vars(part).items() if name.endswith("activation") and callable(value)]
@@ -93,7 +93,7 @@ def _identity(operation: Any) -> Hashable:
         return LiveLayer.of(operation)
 
 
-def _hashable(value: Any) -> Hashable:
+def _hashable(value: Any) -> Any:
     """By contents, whole: the text of a large array leaves most of it out."""
     if isinstance(value, Mapping):
         return tuple((key, _hashable(item)) for key, item in sorted(value.items()) if key != "name")
