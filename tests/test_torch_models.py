@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import pgdl
-from pgdl.backends import on_torch
 from pgdl_measures import pnml
 
 torch = pytest.importorskip("torch")
@@ -12,6 +11,7 @@ timm = pytest.importorskip("timm")
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
 
+from pgdl.backends import on_torch  # noqa: E402
 from pgdl.importers.torch_models import blueprints  # noqa: E402
 
 
