@@ -138,3 +138,10 @@ def test_experiments_write_their_table_and_figure(tmp_path, monkeypatch, name, r
     if name == "adversarial":
         assert (table[0]["d_kl"], table[0]["auroc"]) == (0, 0.5)
         assert table[-1]["erm_loss"] > table[0]["erm_loss"]
+
+
+def test_the_closed_form_is_shown_beside_the_models_own_prediction():
+    model, inputs = "fashion-small/model_0", pgdl.load_data("fashion-small", "test").x
+    rows = run_json("pnml", "predict", model, "--train", "fashion-small", "--inputs", "fashion-small", "--analytic")
+    expected = keras.ops.softmax(pgdl.load_network(model).logits(inputs))
+    np.testing.assert_allclose([row["probabilities"] for row in rows["predictions"]], expected, atol=1e-5)

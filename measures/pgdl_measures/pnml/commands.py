@@ -64,9 +64,12 @@ def predict_command(
     arguments = trained.network, trained.data, trained.inputs(inputs)
     with toolkit.progress("Fine-tuning", len(arguments[2]) * max(1, len(layers))) as advance:
         prediction = predict_analytic(*arguments) if analytic else predict(*arguments, layers or 1, tuning, advance)
-    toolkit.show_frame(
-        "predictions", prediction.to_frame(), style, ["Regrets are in nats. JSON and CSV have every probability."]
-    )
+    frame, notes = prediction.to_frame(), ["Regrets are in nats. JSON and CSV have every probability."]
+    if analytic:  # its softmax is of features scaled to unit length, and so predicts nothing
+        own = predict(*arguments, layers=0).to_frame()
+        frame = frame.assign(**{column: own[column] for column in ("label", "probability", "probabilities")})
+        notes.append("The closed form scores how unfamiliar an input is; labels and probabilities are the model's own.")
+    toolkit.show_frame("predictions", frame, style, notes)
 
 
 @pnml.command()
