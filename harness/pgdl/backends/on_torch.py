@@ -20,7 +20,7 @@ from pgdl.backends.interface import Backend, Pullback, Tensor
 _CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
 
 _LEAST_PRODUCTS = 2**24  # in a smaller matrix product, oneDNN's setting up outweighs its speed
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def _linear(a: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -48,7 +48,7 @@ def _message(error: InputError | OSError) -> str:
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="pgdl", prog_name="pgdl")
 def pgdl() -> None:
-    """Score complexity measures against the generalization of trained Keras models."""
+    """Score complexity measures against the generalization of trained models."""
 
 
 for command in (scoring.score, scoring.compare, scoring.predict, rank.rank, leaderboard.leaderboard):

@@ -1,1 +1,1 @@
-"""Keras models as measures think of them."""
+"""Models as measures think of them."""
