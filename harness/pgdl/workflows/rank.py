@@ -28,7 +28,7 @@ from pgdl.tasks.reference import load_reference
 from pgdl.tasks.task import open_task, reference_file
 from pgdl.workflows.fitness import AS_DECLARED, Fitness, assess, require_alike
 from pgdl.workflows.judging import provenance
-from pgdl.workflows.ranking_rows import Findings, make_ranking
+from pgdl.workflows.ranking_rows import Evidence, make_ranking
 
 DEFAULT_MEASURE = "synthetic-holdout:predict=error"
 TOKEN_MEASURE = "inverse-margin"  # the default blends inputs, and a blend of token ids means nothing
@@ -107,11 +107,11 @@ def _rank(
 
     unusable = {model: str(found.reason) for model, found in assessed.items() if model not in fitness}
     _refuse_bad_files([*unusable.values(), *(result.reason for result in measured.runs[0])], source, extra)
-    findings = Findings(paths, fitness, unusable, measured.runs, measured.measures, measured.error_estimates)
+    evidence = Evidence(paths, fitness, unusable, measured.runs, measured.measures, measured.error_estimates)
     descriptions = [found.data for found in fitness.values()]
     # That of a model which took the data as it was read, if there is one.
     description = min(descriptions, key=lambda one: one.scaling == AS_DECLARED, default=None)
-    ranking = make_ranking(findings, description.scaling if description and source.options.scale else None)
+    ranking = make_ranking(evidence, description.scaling if description and source.options.scale else None)
     quality = reference and ranking_quality([row.model for row in ranking.rows if row.rank], reference)
     frame = files.frame_of(
         ranking.rows,

@@ -33,7 +33,7 @@ class RankedModel:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Evidence:
     """All that was computed about the models."""
 
     paths: Mapping[str, Path]
@@ -51,31 +51,31 @@ class Ranking:
     taus: list[Concordance]
 
 
-def make_ranking(findings: Findings, scale_name: str | None) -> Ranking:
+def make_ranking(evidence: Evidence, scale_name: str | None) -> Ranking:
     """`scale_name` is that of the scale that the user chose for all models, if any.
 
     A model that misreads the data is put last by every measure. A weak one, which underfits or guesses, is put last
     only by the measures that are blind to that: those of the gap.
     """
-    fitness, measures = findings.fitness, _measures_with_values(findings)
-    failures = _failures(findings, measures)
+    fitness, measures = evidence.fitness, _measures_with_values(evidence)
+    failures = _failures(evidence, measures)
     models = [model for model in fitness if model not in failures]
     underfit = _underfit(fitness)
     misread = np.array([fitness[model].misreading is not None for model in models], bool)
     weak = np.array([model in underfit or fitness[model].guesses for model in models], bool)
-    blind = [measure for measure in measures if measure not in findings.error_estimates]
+    blind = [measure for measure in measures if measure not in evidence.error_estimates]
     criteria = [
-        Criterion(measure, _values(findings.runs, measure, models), misread | (weak & (measure in blind)))
+        Criterion(measure, _values(evidence.runs, measure, models), misread | (weak & (measure in blind)))
         for measure in measures
     ]
     all_blind = blind == measures
     faults = {model: found.fault or (underfit.get(model) if all_blind else None) for model, found in fitness.items()}
     if disagreements := _disagreement({model: fitness[model] for model in models}, faults):
-        values = np.tile([disagreements[model] for model in models], (len(findings.runs), 1))
+        values = np.tile([disagreements[model] for model in models], (len(evidence.runs), 1))
         criteria.append(Criterion(AGREEMENT, values, misread | (weak & all_blind)))
     placings = order_models(models, criteria)
     outside_rule = bool(disagreements) or any(
-        result.outside_rule for result in findings.runs[0] if result.measure in measures
+        result.outside_rule for result in evidence.runs[0] if result.measure in measures
     )
 
     def row(model: str) -> RankedModel:
@@ -95,28 +95,28 @@ def make_ranking(findings: Findings, scale_name: str | None) -> Ranking:
             status="failed" if model in failures else "unfit" if faults[model] else "ok",
             reason="; ".join(filter(None, reasons)) or None,
             outside_rule=outside_rule,
-            path=str(findings.paths[model]),
+            path=str(evidence.paths[model]),
         )
 
-    rows = [row(model) for model in (*placings, *(model for model in findings.paths if model in failures))]
+    rows = [row(model) for model in (*placings, *(model for model in evidence.paths if model in failures))]
     return Ranking(rows, [criterion.name for criterion in criteria], concordances(criteria))
 
 
-def _measures_with_values(findings: Findings) -> list[str]:
+def _measures_with_values(evidence: Evidence) -> list[str]:
     """Without those that have no value on any model, unless that leaves none."""
-    valued = {result.measure for result in findings.runs[0] if result.value is not None}
+    valued = {result.measure for result in evidence.runs[0] if result.value is not None}
     if not valued:
-        return list(findings.measures)
-    reasons = {result.measure: result.reason for result in findings.runs[0] if result.measure not in valued}
+        return list(evidence.measures)
+    reasons = {result.measure: result.reason for result in evidence.runs[0] if result.measure not in valued}
     for measure, reason in reasons.items():
         note(f"{measure} has no value on any model, and is left out: {reason}")
-    return [measure for measure in findings.measures if measure in valued]
+    return [measure for measure in evidence.measures if measure in valued]
 
 
-def _failures(findings: Findings, measures: Collection[str]) -> dict[str, str]:
+def _failures(evidence: Evidence, measures: Collection[str]) -> dict[str, str]:
     """The first reason for each model that could not be opened, or lacks a value."""
-    failures = dict(findings.unusable)
-    for result in findings.runs[0]:
+    failures = dict(evidence.unusable)
+    for result in evidence.runs[0]:
         if result.value is None and result.measure in measures:
             failures.setdefault(result.model, f"{result.measure}: {result.reason}")
     return failures
