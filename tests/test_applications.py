@@ -10,7 +10,7 @@ from pgdl_measures import pgdl_measures
 
 DATA = clustered_data((32, 32, 3), 3, 12)
 LAYERS = {"ResNet50": 54, "MobileNetV2": 53}
-FEWER = {"draws": 2, "graphs": 1, "probes": 4}
+FEWER = {"draws": 2, "graphs": 1, "probes": 4, "steps": 1}
 
 
 @pytest.fixture(scope="module", params=LAYERS)

@@ -75,7 +75,8 @@ def test_unlabelled_inputs_come_only_when_declared_and_are_marked(task, tmp_path
     assert "out †" in run("score", task, "--predictions", tmp_path / "out").stdout
 
 
-def test_check_finds_each_kind_of_fault(tmp_path):
+def test_check_finds_each_kind_of_fault(tmp_path, monkeypatch):
+    monkeypatch.setattr("pgdl.workflows.check_measure._other_backends", list)
     faults = {
         "random": "return np.random.default_rng().random()",
         "weights": "net.model.weights[0].assign(0 * net.model.weights[0]); return 1",
@@ -85,8 +86,20 @@ def test_check_finds_each_kind_of_fault(tmp_path):
         "sound": "return net.accuracy(data)",
     }
     text = "".join(measure_file(tmp_path / f"{name}_.py", body).read_text() for name, body in faults.items())
-    checks = run_json("measures", "check", write(tmp_path / "all.py", text), exit_code=1)["checks"]
+    checks = run_json("measures", "check", write(tmp_path / "all.py", text), "-j1", exit_code=1)["checks"]
     failed = {name: [c["case"] for c in checks if c["measure"] == name and not c["passed"]] for name in faults}
     assert [len(failed[name]) for name in ("random", "weights", "data", "sound")] == [7, 7, 7, 0]
     assert (failed["colour"], failed["ten"]) == (["vgg, one-channel"], ["vgg, 102-classes"])
     assert min(check["value"] for check in checks if check["measure"] == "sound") > 0.95
+
+
+def test_check_finds_a_value_that_depends_on_the_back_end(tmp_path):
+    pytest.importorskip("jax")
+    pytest.importorskip("torch")
+    body = "import keras; return net.accuracy(data) + (keras.backend.backend() == 'torch')"
+    checks = run_json("measures", "check", measure_file(tmp_path / "partial.py", body), "-j1", exit_code=1)["checks"]
+    assert {check["case"]: check["passed"] for check in checks if ", on " in check["case"]} == {
+        f"{model}, colour, on {backend}": backend == "jax"
+        for model in ("vgg", "residual")
+        for backend in ("jax", "torch")
+    }
