@@ -92,7 +92,7 @@ def robust_measures(cifar, **_):
     model, data = models.NiN(2, 8, 25, experiment_config.DatasetType.CIFAR10), pgdl.load_data(cifar).sample(1536)
     initial, (x, y) = copy.deepcopy(model).eval(), channels_first(data)
     optimizer = torch.optim.Adam(model.parameters(), 2e-3)
-    for batch in (batch for _ in range(15) for batch in torch.randperm(len(x)).split(32)):
+    for batch in (batch for _ in range(60) for batch in torch.randperm(len(x)).split(32)):
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
         optimizer.step()
