@@ -69,6 +69,7 @@ class Sandbox:
         environment = {
             **settings,
             "HOME": "/tmp",
+            "USER": "pgdl",  # older versions of PyTorch fail if the user has no name
             "PATH": "/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "PYTHONPATH": import_path,
