@@ -1,4 +1,4 @@
-"""Winograd's convolution and the pooling gradient, against Keras's own layers."""
+"""Faster convolutions and the pooling gradient, against Keras's own layers."""
 
 import dataclasses
 
@@ -11,7 +11,7 @@ from keras import layers
 import pgdl
 from helpers import randomized
 from pgdl import ops
-from pgdl.backends import winograd
+from pgdl.backends import narrow, winograd
 from pgdl.backends.choice import backend_named
 from pgdl.backends.convolution import Convolution
 from pgdl.network import executor
@@ -27,6 +27,19 @@ def test_winograd_equals_a_float64_convolution_at_any_size_and_padding(seed):
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, [(0, 0), *pads, (0, 0)]), (3, 3), axis=(1, 2))
     found = winograd.convolve(tf.constant(a, "float32"), winograd.transform(tf.constant(kernel, "float32")), pads)
     np.testing.assert_allclose(found, np.einsum("nhwcij,ijco->nhwo", windows, kernel), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_widened_narrow_convolution_equals_a_float64_one(seed):
+    rng = np.random.default_rng(seed)
+    height, pairs, inputs, outputs, *taps = map(int, rng.integers([1, 1, 1, 1, 1, 2], [8, 7, 6, 9, 6, 6]))
+    a, kernel = rng.normal(size=(3, height, 2 * pairs, inputs)), rng.normal(size=(*taps, inputs, outputs))
+    convolution, bias = Convolution(kernel.shape, a.shape[1:], (1, 1), (1, 1)), rng.normal(size=outputs)
+    convolution = dataclasses.replace(convolution, pads=convolution.same_pads())
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, [(0, 0), *convolution.pads, (0, 0)]), taps, (1, 2))
+    assert narrow.outputs_at_once(convolution) > 1
+    found = narrow.affine(convolution, *(tf.constant(array, "float32") for array in (a, kernel, bias)))
+    np.testing.assert_allclose(found, np.einsum("nhwcij,ijco->nhwo", windows, kernel) + bias, atol=1e-4)
 
 
 def gradients(f, x):

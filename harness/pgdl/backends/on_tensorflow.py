@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pgdl.backends import winograd
+from pgdl.backends import narrow, winograd
 from pgdl.backends.borrowed import ops_for
 from pgdl.backends.convolution import Convolution
 from pgdl.backends.interface import Backend, Pullback, Tensor
@@ -69,6 +69,13 @@ class TensorFlowBackend(Backend):
         start = (0, state, tf.TensorArray(tf.float32, length))
         _, state, outputs = tf.while_loop(lambda index, *_: index < length, body, start, parallel_iterations=1)
         return state, outputs.stack()
+
+    def affine(self, geometry: Convolution, a: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+        """Narrow convolutions are widened, unless a gradient is taken: that of a strided one is slow."""
+        may_widen = self.on_cpu and bias is not None and not self._tracing.get().differentiating
+        if may_widen and narrow.outputs_at_once(geometry) > 1:
+            return narrow.affine(geometry, a, kernel, bias)
+        return super().affine(geometry, a, kernel, bias)
 
     def convolve(self, convolution: Convolution, a: Tensor, kernel: Tensor) -> Tensor:
         """By Winograd's method, where that pays."""
