@@ -198,3 +198,14 @@ def test_a_sweep_of_a_file_imports_it_once_to_list_it_and_once_in_each_worker(tm
         def idea(net, data, k: int = 0): return k"""
     results = pgdl.predict(small_task(tmp_path, MODELS[:1]), f"{write(tmp_path / 'idea.py', source)}:k=1/2/3")
     assert (results.value.tolist(), (tmp_path / "log").read_text()) == ([1, 2, 3], "xx")
+
+
+def test_jax_keeps_compiled_programs_unless_there_is_no_cache(task, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    options = {"measures": "inverse-margin:samples=50", "repeats": 1}
+    pgdl.rank(task / "model_0", task, cache=False, **options)
+    assert not cache.programs_folder().exists()
+    pgdl.rank(task / "model_0", task, **options)
+    assert any(cache.programs_folder().iterdir())
+    run("cache", "clear")
+    assert not cache.programs_folder().exists()

@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from pgdl.backends.settings import write_settings
 
@@ -32,6 +33,16 @@ def keras_environment(backend: str = "") -> dict[str, str]:
     backend = backend or chosen_backend()
     modes = {"KERAS_NNX_ENABLED": "false", "KERAS_X64_MODE": "explicit_x64" if backend == "tensorflow" else "off"}
     return {name: os.environ.get(name, value) for name, value in _SETTINGS.items()} | modes | {"KERAS_BACKEND": backend}
+
+
+def keeping_programs(folder: Path) -> dict[str, str]:
+    """Variables that make JAX keep what it compiles, up to a gigabyte. The other back ends have nothing to keep."""
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(folder),
+        "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**30),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    return {} if "JAX_COMPILATION_CACHE_DIR" in os.environ else settings
 
 
 def count_usable_gpus(backend: str) -> int:
@@ -73,6 +84,7 @@ def _hurried(backend: str) -> Iterator[None]:
         for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**29), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
     unused = (*_OPTIONAL, *(name for name in ("tensorflow", "jax") if name != backend))
+    unused += () if backend == "jax" else ("scipy",)  # JAX needs it; Keras would take half a second over it, for audio
     hidden = [name for name in unused if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()

@@ -98,10 +98,10 @@ def info(style: str) -> None:
 @click.option("--failures", is_flag=True, help="Only forget leaderboard entries' failures, so that they run again.")
 def clear(failures: bool) -> None:
     """Delete every stored result."""
-    from pgdl.running.cache import clear_cache
+    from pgdl.running.cache import clear_cache, clear_shelf
 
     if failures:
-        clear_cache(["failures"])
+        clear_shelf("failures")
     else:
         clear_cache()
     click.echo("No failure is remembered." if failures else "The cache is empty.")

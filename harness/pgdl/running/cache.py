@@ -4,8 +4,9 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -25,25 +26,35 @@ def cache_folder() -> Path:
     return Path(home, "pgdl").absolute() if home else platformdirs.user_cache_path("pgdl")
 
 
+def programs_folder() -> Path:
+    """Where JAX keeps the programs that it has compiled."""
+    return cache_folder() / "compiled-programs"
+
+
 def cache_info() -> dict[str, Any]:
     records = {shelf: _records_on(shelf) for shelf in get_args(Shelf)}
     size = 0
-    for paths in records.values():
+    for paths in (*records.values(), programs_folder().rglob("*")):
         for path in paths:
             with contextlib.suppress(FileNotFoundError):  # a run may be going on
                 size += path.stat().st_size
     return {"folder": str(cache_folder()), "results": len(records["results"]), "bytes": size, "version": FORMAT_VERSION}
 
 
-def clear_cache(shelves: Iterable[Shelf] = get_args(Shelf)) -> None:
+def clear_cache() -> None:
+    for shelf in get_args(Shelf):
+        clear_shelf(shelf)
+    shutil.rmtree(programs_folder(), ignore_errors=True)
+
+
+def clear_shelf(shelf: Shelf) -> None:
     """Deletes our records, and the folders that this leaves empty. Anything else there is somebody's own."""
-    for shelf in shelves:
-        records = _records_on(shelf)
-        for path in records:
-            path.unlink(missing_ok=True)
-        for folder in [*{path.parent for path in records}, cache_folder() / shelf]:
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+    records = _records_on(shelf)
+    for path in records:
+        path.unlink(missing_ok=True)
+    for folder in [*{path.parent for path in records}, cache_folder() / shelf]:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def _records_on(shelf: Shelf) -> list[Path]:

@@ -14,7 +14,7 @@ from pgdl.errors import InputError
 from pgdl.plugins import catalogue
 from pgdl.progress import note, progress
 from pgdl.running import digests, machine
-from pgdl.running.cache import Cache, cache_folder
+from pgdl.running.cache import Cache, cache_folder, programs_folder
 from pgdl.running.entries import Entry, function_entry, return_adapter
 from pgdl.running.loading import SentLoader, digest_of_network
 from pgdl.running.messages import Reply, Request
@@ -73,8 +73,10 @@ class Runner:
         self._echo = echo
         if options.loader and self._confined:
             raise InputError("a loader cannot run in the sandbox. Save the models in a format that pgdl reads.")
-        self.limits = Limits(options.time_limit, options.memory_bytes, confinement)
-        self._cache = Cache(enabled=options.cache and not options.debug)
+        caching = options.cache and not options.debug
+        programs = programs_folder() if caching else None
+        self.limits = Limits(options.time_limit, options.memory_bytes, confinement, programs)
+        self._cache = Cache(enabled=caching)
         self.store = ReplyStore(self._cache)
         self._published = functools.cache(self._publish)
         self._workers: LocalPool | Cluster | None = None

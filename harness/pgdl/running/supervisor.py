@@ -7,7 +7,7 @@ from typing import Protocol
 
 import click
 
-from pgdl.backends.startup import keras_environment
+from pgdl.backends.startup import keeping_programs, keras_environment
 from pgdl.running import machine
 from pgdl.running.evaluation import Evaluator
 from pgdl.running.messages import Reply, Request, Stage
@@ -26,6 +26,7 @@ class Limits:
     seconds: float
     memory: int | None
     confinement: Confinement | None = None
+    programs: Path | None = None  # where a worker may keep what it compiles; one in the sandbox never does
 
     def memory_here(self) -> int:
         return self.memory or int(DEFAULT_MEMORY_FRACTION * machine.memory())
@@ -155,6 +156,8 @@ class Supervisor:
         settings = self.share.environment() | keras_environment(request.backend or "")
         if confinement := self._limits.confinement:
             return Sandbox(request, confinement, settings, self._stopped)
+        if self._limits.programs:
+            settings |= keeping_programs(self._limits.programs)
         return _Unconfined(Path(request.scratch), settings, self._stopped, Evaluator)
 
 
