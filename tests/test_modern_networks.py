@@ -11,7 +11,7 @@ from keras import layers, ops
 import pgdl
 from helpers import randomized
 from pgdl.tasks.specimens import fit_last_layer
-from pgdl_measures import margins, mixup, pgdl_measures, stand_ins
+from pgdl_measures import jacobian, margins, mixup, pgdl_measures, stand_ins
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(60) % 2
@@ -168,14 +168,13 @@ def thousand_classes():
     return pgdl.Network(model), pgdl.Data(np.float32(centres[y] + 0.1 * RNG.normal(size=(20_000, 48))), y)
 
 
-def test_margins_at_a_thousand_classes_are_near_the_exact_ones(monkeypatch):
+def test_margins_at_a_thousand_classes_are_near_the_exact_ones():
     net, data = thousand_classes()
     assert margins.input_layer_margin(net, data) == pytest.approx(
         margins.input_layer_margin(net, data, samples=1200, rivals=999), rel=1e-3
     )
-    estimate = margins.margin_jacobian(net, data, samples=200)
-    monkeypatch.setattr(margins, "MANY_CLASSES", 1000)
-    assert estimate == pytest.approx(margins.margin_jacobian(net, data, samples=200), rel=0.01)
+    exact = jacobian.margin_jacobian(net, data, samples=200, directions="all")
+    assert jacobian.margin_jacobian(net, data, samples=200) == pytest.approx(exact, rel=0.01)
 
 
 def test_at_a_thousand_classes_every_example_has_classmates(monkeypatch):

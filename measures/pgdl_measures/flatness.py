@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from pgdl_measures.parameters import Count, Fraction
 from pgdl_measures.sampling import affordable, draw
 
 MAGNITUDE_FLOOR = 1e-3
-_BISECTIONS = 4
+_REFINEMENTS = 4
+_NEAR_ENOUGH = 0.15  # in the logarithm of the cost; what is left is interpolated
 _EXPANSIONS = 12
 _EXAMPLES_AT_ONCE = 16
 _WINDOWS = 2**20
@@ -117,26 +119,40 @@ def _noisy_logits(
     return ops.scan(of_share, (), [shares, starts])[1]
 
 
+class _Probe(NamedTuple):
+    position: float  # the logarithm of a radius
+    excess: float  # about the logarithm of its cost over the one that is sought
+
+
 def _radius(cost: Callable[[float], float], drop: float, start: float) -> float:
-    """Where `cost` reaches `drop`: bracketed, bisected and then interpolated, all in the logarithm."""
-    ends: dict[bool, tuple[float, float]] = {}
+    """Where `cost` reaches `drop`: bracketed, and then narrowed by the secant rule.
 
-    def probe(position: float) -> bool:
-        value = cost(float(np.exp(position)))
-        ends[value >= drop] = position, value
-        return value >= drop
+    A cost grows about as a power of the radius, so both are taken in logarithms.
+    """
+    ends: dict[bool, _Probe] = {}  # by whether they cost too much
 
-    position = np.log(start)
+    def probe(position: float) -> float:
+        floor = drop / 10  # a small radius may cost nothing, or less
+        excess = math.log((max(cost(math.exp(position)), 0) + floor) / (drop + floor))
+        ends[excess >= 0] = _Probe(position, excess)
+        return excess
+
+    def between_ends(keep_off: float) -> float:
+        near, far = ends[False], ends[True]
+        share = float(np.clip(near.excess / (near.excess - far.excess), keep_off, 1 - keep_off))
+        return near.position + share * (far.position - near.position)
+
+    position = math.log(start)
     for _ in range(_EXPANSIONS):
-        position += np.log(1 / 3 if probe(position) else 3)
+        position += math.log(1 / 3 if probe(position) >= 0 else 3)
         if len(ends) == 2:
             break
     else:
         raise pgdl.Undefined(f"{'every' if True in ends else 'no'} change of the weights costs {drop} of the accuracy")
-    for _ in range(_BISECTIONS):
-        probe((ends[False][0] + ends[True][0]) / 2)
-    (near, small), (far, large) = ends[False], ends[True]
-    return float(np.exp(near + (far - near) * (drop - small) / (large - small)))
+    for _ in range(_REFINEMENTS):
+        if abs(probe(between_ends(keep_off=0.1))) < _NEAR_ENOUGH:
+            break
+    return math.exp(between_ends(keep_off=0))
 
 
 def _weights(net: pgdl.Network) -> list[Array]:

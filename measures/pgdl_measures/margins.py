@@ -1,6 +1,7 @@
-"""Margins in the space of the inputs, to first order, and the Jacobians behind them."""
+"""Margins in the space of the inputs, to first order."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,9 +10,16 @@ from pgdl import Array, Samples, Tensor, ops
 from pgdl_measures.parameters import Count
 from pgdl_measures.sampling import MANY_CLASSES, affordable
 
-# Each example takes a backward pass for each class. This many fit the time limit on the competition's largest models.
+# An example may take a backward pass for each class. This many fit the time limit on the competition's largest models.
 PASSES = 12_000
-DIRECTIONS = 9  # with very many classes, the backward passes that an example takes instead
+RIVALS = 9  # of very many classes
+PERCENTILE = 10
+_PILOT = 24  # examples on which every rival is tried, to learn how steep a weaker one can be
+_SAFETY = 1.5
+_PAIRS_AT_ONCE = 128  # fewer sizes of batch mean less compiling
+
+# From examples, and the places of some rivals of each in the order of their logits: all the gaps, and those slopes.
+_Slopes = Callable[[pgdl.Data, Array], tuple[Array, Array]]
 
 
 @pgdl.measure(needs="continuous-inputs")
@@ -21,7 +29,8 @@ def input_layer_margin(
     """Minus the 10th percentile of the first-order distance from an input to the decision boundary.
 
     The distance is min over k != y of (f_y - f_k) / |grad_x (f_y - f_k)|. k runs over the `rivals` of largest logit:
-    by default all, and past 128 classes nine. `samples` defaults to 12,000 / (rivals + 1).
+    by default all, and past 128 classes nine. `samples` defaults to 12,000 / (rivals + 1). Unless it is `all`, a rival
+    is passed over where its logit is too low for its distance to reach the percentile.
     """
     return -_low_distance(net, data, samples, rivals)
 
@@ -43,29 +52,6 @@ def constrained_margin(
     return -_low_distance(net, data, samples, rivals, principal_axes(spanning, components))
 
 
-@pgdl.measure(needs="layers")
-def margin_jacobian(
-    net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None, margin_samples: Samples | None = None
-) -> float:
-    """(l / gamma^2)^(1/l), plus the mean squared entry of the logits' Jacobians at the layers, over l gamma.
-
-    An embedding has no Jacobian at its ids, and is left out of that mean. Past 128 classes, a Jacobian's squared norm
-    is estimated without bias from nine random combinations of the logits. `samples` defaults to 12,000 / classes, or
-    there to 1,200, and `margin_samples` to `samples`.
-    """
-    many = net.classes > MANY_CLASSES
-    samples = samples or affordable(net, PASSES // (DIRECTIONS + 1 if many else net.classes), least=16)
-    depth, gamma = len(net.layers), net.output_margin(data.sample(margin_samples or samples))
-    sites = tuple(layer.input for layer in net.layers if not layer.input.discrete)
-    if not sites:
-        raise pgdl.Unsupported("the model's only layers are embeddings, and ids have no Jacobian")
-    sample = data.sample(samples)
-    noise = [sample.noise((DIRECTIONS, net.classes), "logits")] if many else []
-    squares = net.map(_jacobian_squares, sample.inputs, *noise, passes=3, sites=sites).astype(np.float64)
-    mean_entry = np.mean(squares / [net.classes * site.size for site in sites])
-    return float((depth / gamma**2) ** (1 / depth) + mean_entry / (depth * gamma))
-
-
 @pgdl.per_task
 def principal_axes(data: pgdl.Data, components: int) -> Array:
     """Unit columns, largest variance first."""
@@ -82,45 +68,75 @@ def principal_axes(data: pgdl.Data, components: int) -> Array:
 def _low_distance(
     net: pgdl.Network, data: pgdl.Data, samples: Samples | None, rivals: int | None, *axes: Array
 ) -> float:
-    rivals = min(rivals or (DIRECTIONS if net.classes > MANY_CLASSES else net.classes), net.classes - 1)
+    rivals = min(rivals or (RIVALS if net.classes > MANY_CLASSES else net.classes), net.classes - 1)
     sample = data.sample(samples or affordable(net, max(PASSES // (rivals + 1), 4), least=16))
-    gaps, squares = net.map(
-        _gaps_and_slopes, sample.inputs, sample.y, shared=axes, passes=3, site=net.sites[0], rivals=rivals
-    )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        low = np.percentile(np.nan_to_num(gaps / np.sqrt(squares, dtype=float), posinf=np.inf).min(axis=1), 10)
-    if not (squares.any() and abs(low) < 1e300):
+
+    def gaps_and_slopes(some: pgdl.Data, places: Array) -> tuple[Array, Array]:
+        gaps, squares = net.map(
+            _gaps_and_squares, some.inputs, some.y, places, shared=axes, passes=3, site=net.sites[0], rivals=rivals
+        )
+        return gaps, np.sqrt(squares, dtype=float)
+
+    if samples == "all" or rivals < 3 or len(sample) < 4 * _PILOT:
+        gaps, slopes = gaps_and_slopes(sample, _every_place(len(sample), rivals))
+    else:
+        gaps, slopes = _screened(gaps_and_slopes, sample, rivals)
+    with np.errstate(invalid="ignore"):
+        low = np.percentile(_nearest(gaps, slopes), PERCENTILE)
+    if not (np.nansum(slopes) and abs(low) < 1e300):
         raise pgdl.Undefined("the network is dead: its logits have no gradient at most inputs")
     return float(low)
 
 
-def _gaps_and_slopes(
-    f: pgdl.Forward, x: Tensor, y: Tensor, *axes: Tensor, site: pgdl.Site, rivals: int
-) -> list[Tensor]:
-    """f_y - f_k, and the squared length of its gradient, each of shape (examples, rivals)."""
+def _screened(gaps_and_slopes: _Slopes, sample: pgdl.Data, rivals: int) -> tuple[Array, Array]:
+    """Each of shape (examples, rivals), with NaN for the slopes of rivals that are too far to affect the percentile.
+
+    The strongest rival's distances give a bound b on the percentile. Another rival matters only if its gap is under b
+    times its slope. That slope is taken to be at most c times the strongest rival's, or the median of those if it is
+    larger, where c is 1.5 times the largest such ratio on a few examples.
+    """
+    gaps, first = gaps_and_slopes(sample, _every_place(len(sample), 1))
+    slopes = np.hstack([first, np.full((len(sample), rivals - 1), np.nan)])
+
+    def try_every_rival(rows: Array) -> None:
+        slopes[rows] = gaps_and_slopes(sample.take(rows), _every_place(len(rows), rivals))[1]
+
+    try_every_rival(pilot := sample.rng("pilot").permutation(len(sample))[:_PILOT])
+    usual_slopes = np.maximum(first, max(np.median(first), 1e-30))
+    steepest = _SAFETY * np.max(slopes[pilot] / usual_slopes[pilot], initial=1) * usual_slopes
+    bound = max(np.percentile(_nearest(gaps, slopes), PERCENTILE, method="higher"), 0)
+    least_distances = np.where(np.isnan(slopes), gaps / steepest, np.inf)
+    in_doubt = least_distances <= bound
+    if 2 * in_doubt.sum() > (rivals + 1) * in_doubt.any(axis=1).sum():  # each pair would repeat the forward pass
+        try_every_rival(np.flatnonzero(in_doubt.any(axis=1)))
+    elif count := _PAIRS_AT_ONCE * math.ceil(in_doubt.sum() / _PAIRS_AT_ONCE):
+        rows, places = np.unravel_index(np.argsort(least_distances, axis=None)[:count], gaps.shape)
+        slopes[rows, places] = gaps_and_slopes(sample.take(rows), places[:, None])[1][:, 0]
+    return gaps, slopes
+
+
+def _every_place(examples: int, rivals: int) -> Array:
+    return np.tile(np.arange(rivals), (examples, 1))
+
+
+def _nearest(gaps: Array, slopes: Array) -> Array:
+    """Each example's least distance, among the rivals whose slopes are known."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        distances = np.nan_to_num(gaps / slopes, posinf=np.inf)
+    return np.asarray(np.where(np.isnan(slopes), np.inf, distances).min(axis=1))
+
+
+def _gaps_and_squares(
+    f: pgdl.Forward, x: Tensor, y: Tensor, places: Tensor, *axes: Tensor, site: pgdl.Site, rivals: int
+) -> tuple[Tensor, Tensor]:
+    """f_y - f_k for all rivals, strongest first; and the squared length of its gradient for those at `places`."""
     trace, gradients = f.linearize(x, [site])
     logits, own = trace[-1], ops.one_hot(y, trace[-1].shape[1])
+    rival_logits, strongest = ops.top_k(ops.where(own > 0, -1e30, logits), rivals)
 
     def against(_: tuple[()], rival: Tensor) -> tuple[tuple[()], Tensor]:
-        contrast = own - ops.one_hot(rival, logits.shape[1])
-        slope = ops.reshape(gradients(contrast)[0], (-1, site.size))
-        return (), ops.stack([ops.row_dot(contrast, logits), ops.row_squares(slope @ axes[0] if axes else slope)])
+        slope = ops.reshape(gradients(own - ops.one_hot(rival, logits.shape[1]))[0], (-1, site.size))
+        return (), ops.row_squares(slope @ axes[0] if axes else slope)
 
-    strongest = ops.top_k(ops.where(own > 0, -1e30, logits), rivals)[1]
-    by_rival = ops.scan(against, (), ops.transpose(strongest))[1]
-    return list(ops.unstack(ops.transpose(by_rival, (1, 2, 0)), 2))
-
-
-def _jacobian_squares(f: pgdl.Forward, x: Tensor, *noise: Tensor, sites: tuple[pgdl.Site, ...]) -> Tensor:
-    """|df/da|_F^2 at each site, of shape (examples, sites).
-
-    It is the sum of |u' df/da|^2 over unit vectors u. With `noise` of shape (examples, P, classes), u runs over P
-    vectors of random signs over sqrt(P) instead, which has the same expectation.
-    """
-    trace, gradients = f.linearize(x, sites)
-
-    def along(_: tuple[()], u: Tensor) -> tuple[tuple[()], Tensor]:
-        return (), ops.stack([ops.row_squares(g) for g in gradients(ops.zeros_like(trace[-1]) + u)], axis=1)
-
-    directions = ops.swapaxes(ops.sign(noise[0]), 0, 1) / DIRECTIONS**0.5 if noise else ops.eye(trace[-1].shape[1])
-    return ops.sum(ops.scan(along, (), directions)[1], axis=0)
+    squares = ops.scan(against, (), ops.transpose(ops.take_along_axis(strongest, places, axis=1)))[1]
+    return ops.row_dot(own, logits)[:, None] - rival_logits, ops.transpose(squares)

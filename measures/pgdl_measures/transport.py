@@ -1,8 +1,11 @@
 """Margins normalized by k-variance (Chuang et al., 2021)."""
 
 import math
+import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass
 
+import cachetools
 import numpy as np
 
 import pgdl
@@ -50,6 +53,11 @@ def _usual_samples(net: pgdl.Network, data: pgdl.Data) -> int:
     return min(200 * net.classes, max(240, int(2400 * min(1, _USUAL_SIZE / size))))
 
 
+def _same_work(net: pgdl.Network, data: pgdl.Data, samples: Samples | None, layer: int) -> Hashable:
+    return weakref.ref(net.weights), data.identity, samples, layer
+
+
+@cachetools.cached(cachetools.LRUCache(1), key=_same_work)  # the two measures are usually asked for together
 def _terms(net: pgdl.Network, data: pgdl.Data, samples: Samples | None, layer: int) -> _Terms:
     site = next((later.input for later in net.layers[layer - 1 :] if not later.embedding), None)
     if site is None:
