@@ -12,6 +12,7 @@ import numpy as np
 import pgdl
 from pgdl import Array, Samples
 from pgdl_measures.sampling import affordable, draw
+from pgdl_measures.softmax import log_softmax
 
 SAMPLES = 5000
 Prediction = Literal["gap", "error"]
@@ -74,14 +75,6 @@ def unlabelled_logits(net: pgdl.Network, data: pgdl.Data, samples: Samples | Non
 
 def class_shares(net: pgdl.Network, data: pgdl.Data) -> Array:
     return np.bincount(data.y, minlength=net.classes) / len(data)
-
-
-def log_softmax(logits: Array) -> Array:
-    """In a form that tells two very sure outputs apart, where both would round to probability 1."""
-    logits = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
-    others = np.exp(logits)
-    others[np.arange(len(logits)), logits.argmax(axis=1)] = 0
-    return np.asarray(logits - np.log1p(others.sum(axis=1, keepdims=True)))
 
 
 def sureness(log_p: Array, score: Literal["entropy", "confidence"]) -> Array:

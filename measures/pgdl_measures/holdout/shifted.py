@@ -7,7 +7,9 @@ import numpy as np
 import pgdl
 from pgdl import Array, Samples
 from pgdl_measures.holdout.estimation import examine
-from pgdl_measures.unlabelled import Prediction, class_shares, log_softmax, unlabelled_logits
+from pgdl_measures.parameters import Positive
+from pgdl_measures.softmax import log_softmax
+from pgdl_measures.unlabelled import Prediction, class_shares, unlabelled_logits
 
 _SIZE_RESTORED = 0.75  # dim or blurred inputs shrink all logits alike, which changes few predictions
 _RESTRAINT = 0.05  # on the classes' weights, so that a class that is never predicted cannot take an endless one
@@ -17,15 +19,21 @@ _RELATIVE_ERROR = 0.25  # of the estimate; docs/synthetic-holdout.md gives the i
 
 @pgdl.measure(unlabelled=True, predicts_error={"predict": "error"})
 def unlabelled_error(
-    net: pgdl.Network, data: pgdl.Data, *, samples: Samples | None = None, predict: Prediction = "gap"
+    net: pgdl.Network,
+    data: pgdl.Data,
+    *,
+    samples: Samples | None = None,
+    predict: Prediction = "gap",
+    effort: Positive = 1.0,
 ) -> float:
     """The error on unlabelled inputs, as the mean calibrated probability that the model's prediction is wrong.
 
     The temperature is that at which this gives the true error on synthetic-holdout's stand-ins. The classes are then
     weighted until they come in the training set's proportions, which exposes a model that has come to favour one.
-    `predict=gap` takes the training error off. `samples` unlabelled inputs are read, by default 5,000.
+    `predict=gap` takes the training error off. `samples` unlabelled inputs are read, by default 5,000. `effort` is
+    synthetic-holdout's.
     """
-    findings, logits = examine(net, data, None), unlabelled_logits(net, data, samples)
+    findings, logits = examine(net, data, None, effort), unlabelled_logits(net, data, samples)
     known = net.logits(findings.tried.inputs)
     scale = _calibrating_scale(known, float(np.mean(known.argmax(axis=1) != findings.tried.y)))
     p = np.exp(log_softmax(logits * scale * (_size(known) / _size(logits)) ** _SIZE_RESTORED))

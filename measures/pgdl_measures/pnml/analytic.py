@@ -10,7 +10,8 @@ import numpy as np
 import pgdl
 from pgdl import Array
 from pgdl_measures.pnml.keeping import Arrays, kept
-from pgdl_measures.pnml.prediction import Prediction, log_softmax
+from pgdl_measures.pnml.prediction import Prediction
+from pgdl_measures.softmax import log_softmax
 
 _RANK_CUTOFF = 1e-6  # relative to the largest singular value; the features have single precision
 _CHUNK_NUMBERS = 2**26

@@ -21,8 +21,8 @@ from pgdl import Array
 from pgdl_measures.pnml.descent import Advance, Descent, logits_at
 from pgdl_measures.pnml.keeping import Arrays
 from pgdl_measures.pnml.kronecker import MOST_NUMBERS, Curvature, Factors, pulled_back
-from pgdl_measures.pnml.prediction import log_softmax
 from pgdl_measures.pnml.tuning import Tuning, Visits
+from pgdl_measures.softmax import log_softmax
 
 MOST_CLASSES = 256
 MOST_PARAMETERS = 2**24

@@ -10,9 +10,10 @@ import pgdl
 from pgdl import Array, Tensor, ops
 from pgdl_measures.pnml import figures
 from pgdl_measures.pnml.detection import separation
-from pgdl_measures.pnml.prediction import Prediction, log_softmax, twice_universal
+from pgdl_measures.pnml.prediction import Prediction, twice_universal
 from pgdl_measures.pnml.retraining import retrain
 from pgdl_measures.pnml.setup import Setup
+from pgdl_measures.softmax import log_softmax
 
 RANDOM_SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 STRENGTHS = (0.0, 0.001, 0.005, 0.01, 0.05, 0.1)  # for inputs that span [-1, 1]

@@ -17,7 +17,7 @@ import numpy as np
 import pgdl
 from pgdl import Array, Tensor, ops
 from pgdl_measures.pnml.descent import logits_at
-from pgdl_measures.pnml.prediction import log_softmax
+from pgdl_measures.softmax import log_softmax
 
 MOST_NUMBERS = 2**28  # in U, and in one input's Jacobian
 _POOL, _GRADIENTS, _LEAST_GRADIENTS = 16_384, 2048, 32

@@ -14,9 +14,10 @@ from pgdl_measures.pnml.descent import Advance, Descent, Diverged, logits_at
 from pgdl_measures.pnml.exact import OneByOne
 from pgdl_measures.pnml.keeping import Arrays, kept
 from pgdl_measures.pnml.kronecker import pulled_back
-from pgdl_measures.pnml.prediction import Prediction, log_softmax, twice_universal
+from pgdl_measures.pnml.prediction import Prediction, twice_universal
 from pgdl_measures.pnml.together import Together
 from pgdl_measures.pnml.tuning import PAPER_TUNING, Tuning, Visits
+from pgdl_measures.softmax import log_softmax
 
 DEFAULT_REACH = 0.25  # in nats; more helps an overconfident model, and harms a calibrated one
 _RATE_SAMPLES = 64

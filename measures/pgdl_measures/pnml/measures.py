@@ -13,9 +13,10 @@ from pgdl_measures.holdout.tables import altered_rows
 from pgdl_measures.parameters import Count, Positive
 from pgdl_measures.pnml.analytic import fit_analytic
 from pgdl_measures.pnml.learner import exactly, require_sound_regret, scaled_tuning
-from pgdl_measures.pnml.prediction import Prediction, log_softmax
+from pgdl_measures.pnml.prediction import Prediction
 from pgdl_measures.pnml.tuning import Tuning
 from pgdl_measures.sampling import MANY_CLASSES, affordable, draw
+from pgdl_measures.softmax import log_softmax
 from pgdl_measures.stand_ins import are_images, originals, stand_ins, usual_count
 
 Inputs = Literal["train", "test"]

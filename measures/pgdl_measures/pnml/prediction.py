@@ -55,8 +55,3 @@ def twice_universal(learners: Sequence[Prediction]) -> Prediction:
     """Each label's best probability among the learners, normalized again."""
     best = np.max([learner.log_probabilities for learner in learners], axis=0)
     return Prediction(best, log_model=learners[0].log_model)
-
-
-def log_softmax(logits: Array) -> Array:
-    logits = logits.astype(np.float64)
-    return np.asarray(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
