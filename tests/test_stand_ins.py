@@ -31,6 +31,31 @@ def test_restyling_gives_the_partners_statistics_and_keeps_the_picture():
     assert np.corrcoef(x[0, ..., 0].ravel(), matched[0, ..., 0].ravel())[0, 1] > 0.95
 
 
+def test_photos_take_a_classmates_light_and_keep_their_details():
+    photos = scipy.ndimage.gaussian_filter(RNG.random((60, 16, 20, 3), np.float32), (0, 1, 1, 0), mode="wrap")
+    for data, sort in ((pgdl.Data(photos, np.arange(60) % 2), "photos"), (pgdl.load_data("fashion-small"), "objects")):
+        assert stand_ins._sort_of(data, stand_ins._ImageAxes(data.shape)) == sort
+    change = stand_ins._relight(photos[:30], photos[30:] + 1) - photos[:30]
+    assert change.mean() == pytest.approx(1, abs=0.01)
+    assert np.diff(change, axis=1).std() < np.diff(photos, axis=1).std() / 5
+
+
+def test_examples_that_are_sorted_by_class_get_stand_ins_alike():
+    data = pgdl.load_data("fashion-small").sample(150)
+    data = data.take(np.argsort(data.y))
+    np.testing.assert_array_equal(np.bincount(stand_ins.stand_ins(data, 270).y), 2 * np.bincount(data.y))
+
+
+def test_the_seeds_of_a_ranking_share_one_runs_stand_ins():
+    model, data = "fashion-small/model_0", pgdl.load_data("fashion-small")
+    ranking = pgdl.rank(model, "fashion-small", debug=True)
+    assert ranking.attrs["measures"] == ["synthetic-holdout:predict=error"]
+    assert ranking.attrs["provenance"]["measures"]["synthetic-holdout:predict=error"]["parameters"]["effort"] == 1 / 3
+    whole = synthetic_holdout(pgdl.load_network(model), data, predict="error")
+    assert ranking.error[0] == pytest.approx(whole, abs=0.015)
+    assert pgdl.rank(model, "fashion-small", repeats=1, debug=True).error[0] == pytest.approx(whole)
+
+
 @pytest.mark.parametrize("arrange", [lambda x: x[..., 0], lambda x: np.moveaxis(x, -1, 1)])
 def test_the_layout_of_images_does_not_matter(arrange):
     data = pgdl.load_data("fashion-small").sample(100)

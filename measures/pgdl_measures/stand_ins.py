@@ -7,6 +7,7 @@ the model immune to. Hence images are not only moved, but also given a classmate
 import math
 import mmap
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -24,11 +25,17 @@ _GROUP_NUMBERS = 2**23  # and memory, where examples are large
 _CHUNK_NUMBERS = 2**20  # of large examples, so many are altered at once
 _CLASSMATES = 12
 _NEAR, _CLOSEST = 30, 3
+_SMOOTHNESS = 0.15  # of warps and of lighting: a Gaussian's deviation, as a share of the side
+_Sort = Literal["photos", "objects", "features"]  # objects are images with a plain ground, such as digits
 
 
 def usual_count(data: pgdl.Data) -> int:
     """How many stand-ins fit the time limit on the largest models, and 400 MB."""
-    return min(8000, max(100, 3 * 2**25 // math.prod(data.shape)))
+    return min(8000, _fitting_memory(data))
+
+
+def _fitting_memory(data: pgdl.Data) -> int:
+    return max(100, 3 * 2**25 // math.prod(data.shape))
 
 
 def originals(data: pgdl.Data, samples: Samples | None = None) -> pgdl.Data:
@@ -63,12 +70,14 @@ def _as_stored(data: pgdl.Data) -> pgdl.Rows:
 
 @pgdl.per_task
 def stand_ins(data: pgdl.Data, wanted: int) -> pgdl.Data:
-    """From one to eight altered copies of each example, by the recipes in turn: as near to `wanted` as that allows.
+    """As many altered copies of each example, from one to eight, as come nearest to `wanted`. The recipes take turns.
 
     Stand-in i is made from example i modulo their number.
     """
-    count, size, inputs = min(max(len(data), wanted), RECIPES * len(data)), math.prod(data.shape), _as_stored(data)
+    copies = max(1, min(round(wanted / len(data)), _fitting_memory(data) // len(data), RECIPES))
+    count, size, inputs = copies * len(data), math.prod(data.shape), _as_stored(data)
     layout = _image_layout(inputs) if data.kind == "images" else None
+    sort = _sort_of(data, layout)
     bounds, rng = _bounds(inputs, layout), data.rng("stand-ins")
     sources, turn = np.arange(count) % len(data), np.arange(count) // len(data)
     # Mapped, so that the memory goes back to the system once they are shared; a worker's heap would keep it.
@@ -76,7 +85,7 @@ def stand_ins(data: pgdl.Data, wanted: int) -> pgdl.Data:
     largest_group = min(_GROUP, max(_CLASSMATES, _GROUP_NUMBERS // size))
     for members in data.class_members():
         for group in np.array_split(rng.permutation(members), math.ceil(len(members) / largest_group)):
-            classmates = _Classmates.of(layout.to_images(inputs[group]) if layout else inputs[group], bool(layout))
+            classmates = _Classmates.of(layout.to_images(inputs[group]) if layout else inputs[group], sort)
             rows = np.flatnonzero(np.isin(sources, group))
             chunks = 1 if largest_group == _GROUP else min(len(rows), math.ceil(len(rows) * size / _CHUNK_NUMBERS))
             for some in np.array_split(rows, chunks):
@@ -86,6 +95,15 @@ def stand_ins(data: pgdl.Data, wanted: int) -> pgdl.Data:
     return pgdl.Data(x.reshape(count, *data.shape), data.y[sources], data.seed, kind=data.kind)
 
 
+def _sort_of(data: pgdl.Data, layout: "_ImageAxes | None") -> _Sort:
+    """Photos differ from one another everywhere in the frame."""
+    if layout is None:
+        return "features"
+    images = layout.to_images(_as_stored(data.sample(_glimpse_count(layout)))[:])
+    least, usual = np.percentile(images.std(axis=0).mean(axis=-1), [5, 50])
+    return "photos" if least > 0.6 * usual else "objects"
+
+
 @dataclass(frozen=True)
 class _Classmates:
     """Examples of one class."""
@@ -93,18 +111,19 @@ class _Classmates:
     examples: Array
     centre: Array
     nearest: Array  # for each, the indices of the nearest third of the others
-    images: bool
+    sort: _Sort
     may_be_mirrored: bool
 
     @classmethod
-    def of(cls, examples: Array, images: bool) -> "_Classmates":
+    def of(cls, examples: Array, sort: _Sort) -> "_Classmates":
         apart = _apart(examples, examples)
         nearest = np.argsort(apart, axis=1)[:, : max(1, len(examples) // 3)]
-        return cls(examples, examples.mean(axis=0), nearest, images, images and _mirrors_look_alike(examples, apart))
+        may_be_mirrored = sort != "features" and _mirrors_look_alike(examples, apart)
+        return cls(examples, examples.mean(axis=0), nearest, sort, may_be_mirrored)
 
     def altered(self, chosen: Array, recipes: Array, rng: np.random.Generator) -> Array:
         """The `chosen` examples, each altered with the help of its classmates; an image by its recipe, 0 to 7."""
-        if not self.images:  # with nothing else to break memorization, a blend must go further
+        if self.sort == "features":  # with nothing else to break memorization, a blend must go further
             return _blend(self.examples[chosen], self._one_of(chosen, rng), self.centre, 0.8)
         result = np.empty_like(self.examples[chosen])
         for recipe in np.unique(recipes):
@@ -121,7 +140,10 @@ class _Classmates:
             return self._one_of(chosen, rng, among=_NEAR)
 
         match recipe:
-            case 0 | 6:  # twice as often, since it tells most about models that were trained with crops
+            case 0 | 1 | 2 | 6 if self.sort == "photos":  # what a model that was trained with crops still goes by
+                any_classmate = self.examples[rng.integers(len(self.examples), size=len(x))]
+                return _tone(_relight(_shift(mirrored(x), rng), near()), any_classmate)
+            case 0 | 6:
                 return _tone(_shift(mirrored(x), rng), self._one_of(chosen, rng))
             case 1:
                 return _blend(_shift(mirrored(x), rng), self._one_of(chosen, rng), self.centre)
@@ -177,9 +199,9 @@ def _shift(x: Array, rng: np.random.Generator) -> Array:
 def _warp(x: Array, rng: np.random.Generator) -> Array:
     """Along a smooth random field, with a windowed sinc: bilinear interpolation would blur, and measure that."""
     count, height, width = x.shape[:3]
-    # A Gaussian filter, 15% of the side wide, is a product with a circulant matrix along each axis.
+    # A Gaussian filter is a product with a circulant matrix along each axis.
     down, across = (
-        np.exp(-(((np.subtract.outer(np.arange(n), np.arange(n)) / n + 0.5) % 1 - 0.5) ** 2) / (2 * 0.15**2))
+        np.exp(-(((np.subtract.outer(np.arange(n), np.arange(n)) / n + 0.5) % 1 - 0.5) ** 2) / (2 * _SMOOTHNESS**2))
         for n in (height, width)
     )
     field = down @ rng.standard_normal((2, count, height, width)) @ across
@@ -206,6 +228,17 @@ def _tone(x: Array, partners: Array) -> Array:
         (images.mean(axis=(1, 2), keepdims=True), images.std(axis=(1, 2), keepdims=True)) for images in (x, partners)
     )
     return np.asarray((x - mean) / (spread + 1e-3 * new_spread + 1e-30) * new_spread + new_mean)
+
+
+def _relight(x: Array, partners: Array) -> Array:
+    """With the partner's broad patches of light and colour, and its own details."""
+    down, across = (
+        np.exp(-((np.subtract.outer(np.arange(n), np.arange(n)) / n) ** 2) / (2 * _SMOOTHNESS**2), dtype=np.float32)
+        for n in x.shape[1:3]
+    )
+    planes = np.ascontiguousarray(np.moveaxis(partners - x, -1, 1))
+    broad = (down / down.sum(axis=1, keepdims=True)) @ planes @ (across / across.sum(axis=0))
+    return np.asarray(x + np.moveaxis(broad, 1, -1))
 
 
 def _histogram(x: Array, partners: Array) -> Array:
@@ -255,8 +288,12 @@ def _image_layout(inputs: pgdl.Rows) -> _ImageAxes | None:
     if len(inputs.shape) not in (3, 4):
         return None
     layout = _ImageAxes(inputs.shape[1:])
-    images = layout.to_images(inputs[: min(256, max(8, _GROUP_NUMBERS // math.prod(layout.shape)))])
+    images = layout.to_images(inputs[: _glimpse_count(layout)])
     smooth = min(images.shape[1:3]) >= 8 and all(
         np.diff(images, axis=axis).var() < 1.4 * images.var() for axis in (1, 2)
     )
     return layout if smooth else None
+
+
+def _glimpse_count(layout: _ImageAxes) -> int:
+    return min(256, max(8, _GROUP_NUMBERS // math.prod(layout.shape)))

@@ -15,8 +15,9 @@ from pgdl.network.fitting import conform, renumbers
 from pgdl.network.forward import Forward
 from pgdl.network.network import Network
 
-SAMPLES, MOST_SAMPLES = 5000, 200_000  # for the training accuracy
-_CHEAP_PRODUCTS = 2e10  # more than the least samples are taken while they need no more multiplications than this
+LEAST_SAMPLES, SAMPLES, MOST_SAMPLES = 250, 5000, 200_000  # for the training accuracy
+_CHEAP_PRODUCTS = 2e10  # more than the usual samples are taken while they need no more multiplications than this
+_DEAR_PRODUCTS = 2e12  # and fewer where they need more than this, which is ten seconds of two cores
 _COST_OF_READING = 200  # one number of an input, in multiplications
 GUESSES = "does not fit the data: it is little better than guessing"
 AS_DECLARED = "as the model declares"
@@ -28,6 +29,7 @@ _CLASSES_SPELLED_OUT = 12
 @dataclass(frozen=True)
 class Fitness:
     accuracy: float
+    counted: int  # how many examples the accuracy is of
     scaling: Scaling  # on top of that of the data as it was read
     misreading: str | None  # why the data is not what the model was trained on
     guesses: bool
@@ -57,11 +59,11 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
     elif scale:
         misreading = f"wrong scale: it fits the inputs {better.name}, not as given. Pass --scale={scale}"
     fed = conform(network, scaled(data, scaling))
-    cost = network.products + _COST_OF_READING * network.sites[0].size
-    sample = fed.sample(int(np.clip(_CHEAP_PRODUCTS / cost, SAMPLES, MOST_SAMPLES)))
+    sample = fed.sample(sample_size(network))
     predicted = network.logits(sample.inputs).argmax(axis=1)
     return Fitness(
         accuracy=float(np.mean(predicted == sample.y)),
+        counted=len(sample),
         scaling=scaling,
         misreading=misreading or _wrong_order(predicted, sample.y, fed.encoding.class_names),
         guesses=_guesses(predicted, sample.y),
@@ -70,6 +72,12 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
         input_shape=network.input_shape,
         resized=_was_resized(network, data, fed),
     )
+
+
+def sample_size(network: Network) -> int:
+    cost = network.products + _COST_OF_READING * network.sites[0].size
+    usual = np.clip(_DEAR_PRODUCTS / cost, LEAST_SAMPLES, SAMPLES)
+    return int(np.clip(_CHEAP_PRODUCTS / cost, usual, MOST_SAMPLES))
 
 
 def fitting_scale(network: Network, data: Data, *, scale_given: bool) -> tuple[str | None, Scaling]:

@@ -17,6 +17,7 @@ from pgdl.formats.documents import a_few
 from pgdl.formats.manifest import read_manifest
 from pgdl.importers.live import Models, by_name, gathering
 from pgdl.report import files
+from pgdl.running.entries import Entry
 from pgdl.running.options import Options, Running
 from pgdl.running.plan import ModelGroup
 from pgdl.running.runner import Runner
@@ -86,7 +87,7 @@ def _rank(
     seeds = [(options.seed + repeat * _SEED_STEP) % 2**31 for repeat in range(repeats)]
 
     with Runner(options) as runner:
-        entries = runner.entries(measures or (DEFAULT_WITH_UNLABELLED if extra else DEFAULT_MEASURE))
+        entries = runner.entries(measures) if measures else [_default_entry(runner, repeats, unlabelled=bool(extra))]
         if extra:
             require_alike(source.open(), extra.load_inputs(), extra.name)
         # Disagreement joins the measures that a user chose. The default orders better without it.
@@ -120,6 +121,13 @@ def _rank(
         charts = {"ranking": files.plain_data(ranking.rows), "measures": ranking.measures, "test_accuracy": truth}
         files.write_report(folder, "ranking", frame, charts)
     return frame
+
+
+def _default_entry(runner: Runner, repeats: int, *, unlabelled: bool) -> Entry:
+    """Its estimates are averaged over the seeds, so up to three of them share the stand-ins of one run."""
+    label = DEFAULT_WITH_UNLABELLED if unlabelled else DEFAULT_MEASURE
+    (entry,) = runner.entries(f"{label},effort={1 / min(repeats, 3)}")
+    return replace(entry, label=label)
 
 
 def _imported_task(models: Models) -> Path | None:

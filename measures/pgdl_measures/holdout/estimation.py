@@ -63,22 +63,27 @@ class Findings:
         return pgdl.Estimate(self.error, interval, self.doubt)
 
 
-def examine(net: pgdl.Network, data: pgdl.Data, samples: Samples | None) -> Findings:
+def examine(net: pgdl.Network, data: pgdl.Data, samples: Samples | None, effort: float) -> Findings:
     """Unless `samples` is given, a costly network is run on part of the stand-ins, and a cheap one on all the data."""
-    trial, rng = _trial(net, data, samples), data.rng("tried")
+    trial, rng = _trial(net, data, samples, effort), data.rng("tried")
 
-    def some_of(available: int, usual: int, least: int) -> Array:
-        count = available if samples else max(affordable(net, usual, least), _cheap_count(net))
-        return np.sort(rng.permutation(available)[:count])
+    def how_many(usual: int, least: int) -> float:
+        return math.inf if samples else max(affordable(net, usual, least), _cheap_count(net))
 
-    chosen = some_of(len(trial.stand_ins), usual=6000, least=500)
+    def some_of(available: int, count: float) -> Array:
+        return np.sort(rng.permutation(available)[: math.ceil(min(available, count * effort))])
+
+    chosen = some_of(len(trial.stand_ins), how_many(usual=6000, least=500))
     sources, uses = np.unique(chosen % len(trial.originals), return_counts=True)
-    checked = some_of(len(sources), usual=2000, least=200)
+    if len(trial.originals) <= (most := how_many(usual=2000, least=200)):  # all of them, which other seeds may share
+        before = net.margins(trial.originals)[sources]
+    else:
+        checked = some_of(len(sources), most)
+        before, uses = net.margins(trial.originals.take(sources[checked])), uses[checked]
     tried = trial.stand_ins.take(chosen)
-    before, after = net.margins(trial.originals.take(sources[checked])), net.margins(tried)
-    wrong = before <= 0
-    drop = float(np.mean(after <= 0) - np.average(wrong, weights=uses[checked]))
-    margin_lost = float(np.average(before, weights=uses[checked]) - after.mean())
+    after, wrong = net.margins(tried), before <= 0
+    drop = float(np.mean(after <= 0) - np.average(wrong, weights=uses))
+    margin_lost = float(np.average(before, weights=uses) - after.mean())
     if not samples and min(len(data), _cheap_count(net)) > len(wrong):
         wrong = net.margins(data.sample(_cheap_count(net))) <= 0
 
@@ -101,7 +106,8 @@ def ignores_shifts(net: pgdl.Network, data: pgdl.Data, findings: Findings) -> bo
     """
     if net.takes_tokens or not are_images(data) or len(data) >= _PLENTY_A_CLASS * len(np.unique(data.y)):
         return False
-    sample = data.sample(min(usual_count(data) // 4, affordable(net, 500, least=60)))
+    # Under seed 0, so that all seeds share these passes.
+    sample = replace(data, seed=0).sample(min(usual_count(data) // 4, affordable(net, 300, least=60)))
     lost_by_shift = np.mean(net.margins(sample) - net.margins(only_shifted(sample)))
     return bool(lost_by_shift < _IMMUNE * findings.margin_lost)
 
@@ -120,9 +126,9 @@ def image_share(examples_per_class: float, drop: float, training_error: float) -
     return float(np.interp(math.log(examples_per_class), np.log([200, 5000]), [if_few, if_many]))
 
 
-def _trial(net: pgdl.Network, data: pgdl.Data, samples: Samples | None) -> Trial:
+def _trial(net: pgdl.Network, data: pgdl.Data, samples: Samples | None, effort: float) -> Trial:
     if not net.takes_tokens:
-        return _of_images(data, samples) if are_images(data) else _of_table(data, samples, copy_only=False)
+        return _of_images(data, samples, effort) if are_images(data) else _of_table(data, samples, copy_only=False)
     if inputs := tokens.text_inputs(net):
         sample = data.sample(samples or _TEXT_STAND_INS)
         swapped = tokens.swapped_texts(data, sample, inputs, _count(sample, _TEXT_STAND_INS))
@@ -132,9 +138,10 @@ def _trial(net: pgdl.Network, data: pgdl.Data, samples: Samples | None) -> Trial
     return replace(_of_table(data, samples, copy_only=True), doubt=FEW_RARE_TOKENS)
 
 
-def _of_images(data: pgdl.Data, samples: Samples | None) -> Trial:
+def _of_images(data: pgdl.Data, samples: Samples | None, effort: float) -> Trial:
     sample, per_class = originals(data, samples), len(data) / len(np.unique(data.y))
-    return Trial(sample, stand_ins(sample, usual_count(data)), functools.partial(image_share, per_class))
+    altered = stand_ins(sample, round(effort * usual_count(data)))
+    return Trial(sample, altered, functools.partial(image_share, per_class))
 
 
 def _of_table(data: pgdl.Data, samples: Samples | None, *, copy_only: bool) -> Trial:

@@ -13,7 +13,7 @@ from pgdl.progress import note
 from pgdl.running.plan import ModelGroup
 from pgdl.running.runner import Runner
 from pgdl.tasks.importing.runs import Runs
-from pgdl.workflows.fitness import SAMPLES, Fitness
+from pgdl.workflows.fitness import Fitness
 from pgdl.workflows.importing import reproduction
 from pgdl.workflows.importing.opening import Opened
 
@@ -62,12 +62,12 @@ def check_models(
     examples = len(train.open())
     measured = {model: found.accuracy for model, found in fitness.items()}
     sample_agrees = all(
-        model in stated_train and reproduction.reproduces(value, stated_train[model], examples)
+        model in stated_train and reproduction.reproduces(value, stated_train[model], fitness[model])
         for model, value in measured.items()
     )
     if examples > _MOST_EXAMPLES_RECOUNTED and sample_agrees and test is None:
         measured = {model: stated_train[model] for model in fitness}
-    elif examples > SAMPLES:
+    elif any(examples > found.counted for found in fitness.values()):
         measured = accuracies(train, "Training accuracy", fitness)
     on_test = accuracies(test, "Test accuracy", fitness) if test else stated_test
     _require_enough(unusable, opened.paths)

@@ -17,7 +17,7 @@ from pgdl.network.forward import Forward
 from pgdl.network.network import Network
 from pgdl.running.plan import ModelGroup
 from pgdl.running.runner import Applied, Runner
-from pgdl.workflows.fitness import AS_DECLARED, GUESSES, SAMPLES, Fitness, assess, scaled
+from pgdl.workflows.fitness import AS_DECLARED, GUESSES, Fitness, assess, sample_size, scaled
 
 ROUNDING = 0.005  # accuracies that are closer than this are the same, as for `pgdl tasks check`
 
@@ -36,9 +36,9 @@ def assess_all(runner: Runner, paths: Mapping[str, Path], train: Source) -> dict
     return runner.apply(assess, group, "Checking models", scale_given=train.options.scale is not None)
 
 
-def reproduces(measured: float, stated: float, examples: int) -> bool:
-    """`measured` is on a sample of at most `SAMPLES` of the examples; three standard errors allow for that."""
-    sampling_noise = 3 * math.sqrt(stated * (1 - stated) / SAMPLES) if examples > SAMPLES else 0
+def reproduces(measured: float, stated: float, found: Fitness) -> bool:
+    """`measured` is on as many examples as `found` counted; if that is not all, three standard errors allow for it."""
+    sampling_noise = 3 * math.sqrt(stated * (1 - stated) / found.counted) if found.data.examples > found.counted else 0
     return abs(measured - stated) <= ROUNDING + sampling_noise
 
 
@@ -52,7 +52,7 @@ def with_scales_of_table(
     short = {
         model: group.models[model]
         for model, found in fitness.items()
-        if found.accuracy < stated.get(model, 0) and not reproduces(found.accuracy, stated[model], found.data.examples)
+        if found.accuracy < stated.get(model, 0) and not reproduces(found.accuracy, stated[model], found)
         if found.data.scaling != AS_DECLARED and found.data.kind in ("images", "features")
     }
     if not short or group.train.options.scale is not None:
@@ -62,9 +62,7 @@ def with_scales_of_table(
         found, trials = fitness[model], tried.value or []
         present_loss = next((trial.loss for trial in trials if trial.scaling == found.scaling), 0)
         fitting = [
-            trial
-            for trial in trials
-            if trial.loss < present_loss and reproduces(trial.accuracy, stated[model], found.data.examples)
+            trial for trial in trials if trial.loss < present_loss and reproduces(trial.accuracy, stated[model], found)
         ]
         if best := min(fitting, key=lambda trial: trial.loss, default=None):
             improved[model] = _at_scale(found, best)
@@ -99,7 +97,7 @@ def fault_of(found: Fitness, train: float | None, test: float | None, tolerance:
 
     A log's training accuracy is often lower than the model's, as under dropout; it is seldom much higher.
     """
-    if train is not None and reproduces(found.accuracy, train, found.data.examples):
+    if train is not None and reproduces(found.accuracy, train, found):
         return None
     measured = f"it is {found.accuracy:.1%} accurate on the training data"
     stated = test if train is None else train
@@ -120,7 +118,7 @@ def accuracy(network: Network, data: Data) -> float:
 
 
 def try_scales(network: Network, data: Data) -> list[Trial]:
-    sample, trials = data.sample(SAMPLES), []
+    sample, trials = data.sample(sample_size(network)), []
     for scaling in () if data.fields else (AS_GIVEN, *usual_scalings(data).values()):
         try:
             fed = conform(network, scaled(sample, scaling))
