@@ -8,7 +8,7 @@ import pytest
 from keras import layers
 
 import pgdl
-from pgdl_measures import flatness, jacobian, margins, transport
+from pgdl_measures import flatness, jacobian, margins, spectra, transport
 
 CLASSES = 8
 
@@ -83,3 +83,14 @@ def test_the_kv_margins_share_their_terms_only_for_one_network_and_sample():
         transport.kv_margin(net, pgdl.Data(data.x / 2, data.y), samples=200, layer=1), rel=1e-4
     )
     assert transport.kv_margin(net, pgdl.Data(data.x, data.y, seed=1), samples=200) != first
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_ruling_tails_out_finds_the_one_that_trying_all_does(seed):
+    rng = np.random.default_rng(seed)
+    values = np.sort(rng.chisquare(3, 40 * seed + 10) * (1 + rng.pareto(2, 40 * seed + 10)))
+    fits = []
+    for tail in (values[start:] for start in range(len(values) - 1)):
+        exponent = 1 + len(tail) / np.log(tail / tail[0]).sum()
+        fits.append((np.abs(1 - (tail / tail[0]) ** (1 - exponent) - np.arange(len(tail)) / len(tail)).max(), exponent))
+    assert spectra.tail_exponent(values) == pytest.approx(min(fits)[1])

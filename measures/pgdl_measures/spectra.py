@@ -7,6 +7,7 @@ from pgdl import Array
 
 MIN_EIGENVALUES = 10
 NEGLIGIBLE = 1e-5
+_PLACES = 32
 
 
 @pgdl.measure(needs="layers")
@@ -25,17 +26,29 @@ def alpha_hat(net: pgdl.Network, data: pgdl.Data) -> float:
 
 
 def tail_exponent(ascending: Array) -> float:
-    """The maximum-likelihood exponent of the tail whose fit has the least Kolmogorov-Smirnov distance."""
-    logs, best = np.log(ascending), (np.inf, np.nan)
-    positions = np.arange(len(logs))
-    for start in range(len(logs) - 1):
-        excess = logs[start:] - logs[start]
-        if (mean := excess.mean()) > 0:
-            distance = np.abs(1 - np.exp(-excess / mean) - positions[: len(excess)] / len(excess)).max()
-            best = min(best, (distance, 1 + 1 / mean))
-    if np.isinf(best[0]):
+    """The maximum-likelihood exponent of the tail whose fit has the least Kolmogorov-Smirnov distance.
+
+    A tail of n values from x_0 on has the exponent 1 + 1 / m, where m is the mean of ln(x_i / x_0). Its distance is
+    the largest |1 - (x_i / x_0)^(-1 / m) - i / n|. A few places i bound that from below, which rules most tails out.
+    """
+    logs = np.log(ascending / ascending[-1])
+    lengths = np.arange(len(logs), 0, -1)
+    means = np.cumsum(logs[::-1])[::-1] / lengths - logs
+    if not len(starts := np.flatnonzero(logs < 0)):
         raise pgdl.Undefined("all of a layer's singular values are equal")
-    return float(best[1])
+
+    def distance(start: Array, places: Array) -> Array:
+        fitted = 1 - np.exp((logs[start] - logs[start + places]) / means[start])
+        return np.asarray(np.abs(fitted - places / lengths[start]).max(axis=-1))
+
+    bounds = distance(starts[:, None], lengths[starts, None] * np.arange(_PLACES) // _PLACES)
+    best, least = starts[0], np.inf
+    for number in np.argsort(bounds):
+        if bounds[number] >= least:
+            break
+        if (found := distance(starts[number], np.arange(lengths[starts[number]]))) < least:
+            best, least = starts[number], float(found)
+    return float(1 + 1 / means[best])
 
 
 def layer_alpha(layer: pgdl.Layer) -> float | None:

@@ -96,25 +96,21 @@ class Evaluator:
         return Reply("ok")
 
     def _import(self, request: Request) -> Reply:
-        import keras
-
         if kit_file(request.entry):
             import tf_keras  # noqa: F401 (now, so that what it reads from keras.json is not taken for the entry's wish)
         elif not request.debug:
             keras_backend().start_sooner()
         with self._as_the_entry_set_it():
-            keras.utils.set_random_seed(request.seed)  # a module may draw numbers as it is imported
+            _seed_global_generators(request)  # a module may draw numbers as it is imported
             self._function = self._code.load(request.entry)
         return Reply("ok")
 
     def _evaluate(self, request: Request) -> Reply:
-        import keras
-
         assert self._network and self._function
         network, data = copy.copy(self._network), _open_data(request)
         shared = SharedFolder(Path(request.scratch) / f"shared-{request.entry.source}", self._modules)
         with self._as_the_entry_set_it(), sharing_through(shared):
-            keras.utils.set_random_seed(request.seed)
+            _seed_global_generators(request)
             if request.entry.kind == "function":
                 return Reply("ok", self._function(network, data))
             data = conform(network, data)
@@ -135,6 +131,14 @@ class Evaluator:
             yield
             if len(self._modules) > imported:  # a module runs only once, so what it set must last
                 self._entry_ambience = Ambience.present()
+
+
+def _seed_global_generators(request: Request) -> None:
+    """Our own code never draws from them, and seeding makes TensorFlow prepare every compiled program again."""
+    import keras
+
+    if not request.entry.built_in:
+        keras.utils.set_random_seed(request.seed)
 
 
 def _open_data(request: Request) -> Data:
