@@ -71,9 +71,13 @@ def pyhessian(cifar, resnet, **_):
     def their_hessian():
         return pyhessian.hessian(copy.deepcopy(model), torch.nn.CrossEntropyLoss(), channels_first(data), cuda=False)
 
+    options, other_seed = {"samples": "all", "parameters": "own"}, pgdl.Data(data.x, data.y, 99)
+    for name, effort in (("hessian-top-eigenvalue", {"tolerance": 1e-3}), ("hessian-trace", {"probes": 24})):
+        value = pgdl.get_measure(name)(net, other_seed, **options, **effort)
+        show(f"{name} with {effort}, to judge the errors by", *[""] * 6, f"{value:.5g}")
     for seed in range(3):
         torch.manual_seed(seed)
-        seeded, options = pgdl.Data(data.x, data.y, seed), {"samples": "all", "parameters": "own"}
+        seeded = pgdl.Data(data.x, data.y, seed)
         theirs = timed(lambda: their_hessian().eigenvalues()[0][0])
         ours = timed(pgdl.get_measure("hessian-top-eigenvalue"), net, seeded, **options)
         compare(f"top eigenvalue, seed {seed}", theirs, ours, opening)

@@ -58,12 +58,12 @@ def pretrained(work, cifar, texts, chosen, only, examples, **_):
             subprocess.run([sys.executable, __file__, name, texts if is_text else cifar, path, str(count)], check=True)
         same_inputs = functools.partial(find_source, path)  # for the measures that want unlabelled ones
         group = ModelGroup(name, {name: downloaded(name)}, find_source(path), same_inputs)
-        heading(f"{name}, {count} examples", "measure", "s", "peak MB", "value", "status")
-        with Runner(Options(cache=False)) as runner:
-            for entry in runner.entries(chosen or "all"):
-                with watched() as whole:
-                    (result,) = runner.run([group], [entry])
-                show(entry.label, result.seconds, whole["MB"], result.value, f"{result.status} {result.reason or ''}")
+        heading(f"{name}, {count} examples", "measure", "s", "value", "status")
+        with watched() as whole, Runner(Options(cache=False)) as runner:
+            results = runner.run([group], runner.entries(chosen or "all"))
+        for result in results:
+            show(result.measure, result.seconds, result.value, f"{result.status} {result.reason or ''}")
+        show("together", whole["s"], "", f"peak {whole['MB']:,.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Measures that skip work, against the plain computation in float64."""
 
+import dataclasses
 import math
 
 import keras
@@ -8,6 +9,9 @@ import pytest
 from keras import layers
 
 import pgdl
+from pgdl.backends.choice import backend_named
+from pgdl.network import rough
+from pgdl.network.lowered import Lowered
 from pgdl_measures import flatness, jacobian, margins, spectra, transport
 
 CLASSES = 8
@@ -94,3 +98,35 @@ def test_ruling_tails_out_finds_the_one_that_trying_all_does(seed):
         exponent = 1 + len(tail) / np.log(tail / tail[0]).sum()
         fits.append((np.abs(1 - (tail / tail[0]) ** (1 - exponent) - np.arange(len(tail)) / len(tail)).max(), exponent))
     assert spectra.tail_exponent(values) == pytest.approx(min(fits)[1])
+
+
+@pytest.mark.parametrize("error", [0, 0.01, 0.3, np.inf])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_percentile_from_rough_values_is_exact(seed, error):
+    rng, redone = np.random.default_rng(seed), []
+    values = rng.normal(size=rng.integers(200, 3000)).round(2 if seed else 9)
+    found = rough.percentile(
+        values + error * rng.normal(size=len(values)), lambda indices: redone.extend(indices) or values[indices], 10
+    )
+    assert found == pytest.approx(np.percentile(values, 10), abs=1e-12)
+    assert len(redone) == len(set(redone))
+    assert error > 0.01 or len(redone) < max(33, len(values) / 8)
+
+
+@pytest.mark.parametrize("library", ["tensorflow", "torch"])
+def test_a_first_pass_in_bfloat16_leaves_gamma_as_it_is(library, monkeypatch):
+    keras.utils.set_random_seed(0)
+    start = keras.Input((8, 8, 3))
+    wide = layers.Conv2D(32, 3, padding="same", activation="relu")(layers.Rescaling(2.0, -1)(start))
+    joined = layers.MaxPooling2D()(layers.Add()([wide, layers.Conv2D(32, 3, padding="same")(wide)]))
+    hidden = layers.Dense(32, "gelu")(layers.Flatten()(layers.LayerNormalization()(joined)))
+    model = keras.Model(start, layers.Dense(4)(hidden))
+    x = np.random.default_rng(0).random((400, 8, 8, 3), np.float32)
+    logits, opened = np.asarray(model(x)), pgdl.Network(model)
+    net = pgdl.Network(Lowered(dataclasses.replace(opened.graph, backend=library), opened.weights))
+    monkeypatch.setattr(rough, "_LEAST_PRODUCTS", 0)
+    monkeypatch.setattr(backend_named(library), "gains_from_bfloat16", True)
+    assert rough.pays(net.graph, len(x))
+    assert 1e-4 < np.abs(net.map(rough.logits, x) - logits).max() < 0.1
+    gamma = np.percentile(np.diff(np.sort(logits)[:, -2:]), 10)
+    assert net.output_margin(pgdl.Data(x, logits.argmax(axis=1))) == pytest.approx(gamma, abs=1e-5)

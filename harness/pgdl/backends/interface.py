@@ -18,6 +18,7 @@ class Backend(ABC):
     name: str
     ops: Any
     on_cpu: bool
+    gains_from_bfloat16 = False
 
     def start_sooner(self) -> None:  # noqa: B027 (most have nothing to do)
         """Settings for a process of our own, which would be rude in the user's."""

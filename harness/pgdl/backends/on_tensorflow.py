@@ -12,6 +12,7 @@ from pgdl.backends import narrow, winograd
 from pgdl.backends.borrowed import ops_for
 from pgdl.backends.convolution import Convolution
 from pgdl.backends.interface import Backend, Pullback, Tensor
+from pgdl.backends.processor import multiplies_bfloat16
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class TensorFlowBackend(Backend):
         # On a GPU it rounds the operands of a product to ten bits unless told not to.
         tf.config.experimental.enable_tensor_float_32_execution(False)
         self.on_cpu = not tf.config.list_physical_devices("GPU")  # a GPU's libraries have shortcuts of their own
+        self.gains_from_bfloat16 = self.on_cpu and multiplies_bfloat16()
         self._tracing = ContextVar("tracing", default=_Tracing())  # noqa: B039 (it is frozen)
 
     def start_sooner(self) -> None:
@@ -81,7 +83,8 @@ class TensorFlowBackend(Backend):
         """By Winograd's method, where that pays."""
         tracing, examples = self._tracing.get(), a.shape[0]
         quick_trace_matters = examples is None and tracing.brief and not tracing.differentiating
-        if quick_trace_matters or not (self.on_cpu and winograd.pays(convolution, examples)):
+        applies = self.on_cpu and a.dtype == tf.float32 and winograd.pays(convolution, examples)
+        if quick_trace_matters or not applies:
             return super().convolve(convolution, a, kernel)
         if not tracing.differentiating:
             return winograd.convolve(a, winograd.transform(kernel), convolution.pads)

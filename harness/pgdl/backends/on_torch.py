@@ -17,6 +17,7 @@ from pgdl.backends import torch_strips
 from pgdl.backends.borrowed import ops_for
 from pgdl.backends.convolution import Convolution
 from pgdl.backends.interface import Backend, Pullback, Tensor
+from pgdl.backends.processor import multiplies_bfloat16
 from pgdl.backends.strips import Strips
 
 _CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
@@ -58,6 +59,7 @@ class TorchBackend(Backend):
     def __init__(self) -> None:
         self.device = self.ops.zeros(()).device  # Keras's choice: a GPU if there is one
         self.on_cpu = self.device.type == "cpu"
+        self.gains_from_bfloat16 = self.on_cpu and multiplies_bfloat16()
         self._differentiating = ContextVar("differentiating", default=False)
 
     def tensor(self, array: Array) -> Tensor:

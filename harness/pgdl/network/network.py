@@ -13,7 +13,7 @@ from pgdl.backends.interface import Tensor
 from pgdl.data.examples import Data
 from pgdl.data.rows import Rows
 from pgdl.errors import InputError, Undefined, Unsupported
-from pgdl.network import copies, tail
+from pgdl.network import copies, rough, tail
 from pgdl.network.executor import Executor, Program
 from pgdl.network.forward import Forward
 from pgdl.network.graph import Graph, Input, Site
@@ -189,15 +189,16 @@ class Network:
 
     def margins(self, data: Data) -> Array:
         """For each example, its label's logit minus the largest other logit."""
-        logits, rows = self.logits(data.inputs).astype(np.float64), np.arange(len(data))
-        y = data.labels_for(self.classes)
-        own = logits[rows, y]
-        logits[rows, y] = -np.inf
-        return np.asarray(own - logits.max(axis=1))
+        return _margins(self.logits(data.inputs), data.labels_for(self.classes))
 
     def output_margin(self, data: Data) -> float:
         """gamma: the 10th percentile of the margins. Undefined unless it is positive."""
-        gamma = float(np.percentile(self.margins(data), 10))
+        if self._passes.rough_pass_pays(len(data)):
+            rows, y = self._examples(data)
+            margins = _margins(self._passes.logits(rows, rough.logits), y)
+            gamma = rough.percentile(margins, lambda indices: self.margins(data.take(indices)), 10)
+        else:
+            gamma = float(np.percentile(self.margins(data), 10))
         if gamma <= 0:
             raise Undefined(f"the 10th percentile of the margins is {gamma:.3g}: the model does not fit its data")
         return gamma
@@ -264,6 +265,13 @@ def _in_shape(rows: Rows, shape: tuple[int, ...]) -> Rows:
     if [size for size in rows.shape[1:] if size > 1] != [size for size in shape if size > 1]:
         raise InputError(f"the model takes inputs of shape {shape}, and was given {rows.shape[1:]}.")
     return rows.reshape(shape)
+
+
+def _margins(logits: Array, y: Array) -> Array:
+    others, rows = logits.astype(np.float64), np.arange(len(y))
+    own = others[rows, y]
+    others[rows, y] = -np.inf
+    return np.asarray(own - others.max(axis=1))
 
 
 def _activations(f: Forward, x: Tensor, *, site: Site) -> Tensor:

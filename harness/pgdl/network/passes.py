@@ -1,14 +1,16 @@
 """What is computed from a network once, and shared among the measures that ask for it."""
 
 import functools
+from collections.abc import Callable, Hashable
 
 import cachetools
 import numpy as np
 
 from pgdl.arrays import Array
+from pgdl.backends.interface import Tensor
 from pgdl.data.rows import Rows
 from pgdl.errors import InputError, Unsupported
-from pgdl.network import lanczos
+from pgdl.network import lanczos, rough
 from pgdl.network.executor import Executor, Program
 from pgdl.network.forward import Forward
 from pgdl.network.graph import Graph
@@ -21,7 +23,7 @@ _LOGITS_KEPT_BYTES = 64 * 2**20
 class SharedPasses:
     def __init__(self, graph: Graph, weights: Weights, executor: Executor) -> None:
         self._graph, self._weights, self._executor = graph, weights, executor
-        self._logits = cachetools.LRUCache[str, Array](_LOGITS_KEPT_BYTES, lambda logits: max(logits.nbytes, 2**20))
+        self._logits = cachetools.LRUCache[Hashable, Array](_LOGITS_KEPT_BYTES, lambda kept: max(kept.nbytes, 2**20))
 
     @functools.cached_property
     def layers(self) -> tuple[Layer, ...]:
@@ -32,12 +34,15 @@ class SharedPasses:
     def operator_norms(self) -> Array:
         return lanczos.operator_norms(self.layers, self._executor)
 
-    @cachetools.cachedmethod(lambda self: self._logits, key=lambda _, x: x.identity)
-    def logits(self, x: Rows) -> Array:
+    def rough_pass_pays(self, examples: int) -> bool:
+        return self._executor.backend.gains_from_bfloat16 and rough.pays(self._graph, examples)
+
+    @cachetools.cachedmethod(lambda self: self._logits, key=lambda _, x, *program: (x.identity, *program))
+    def logits(self, x: Rows, program: Callable[[Forward, Tensor], Tensor] = Forward.__call__, /) -> Array:
         """Kept by the identity of the rows, so that measures which draw the same sample share one pass."""
         if any(given.vocabulary for given in self._graph.inputs):
             x = x.map(functools.partial(_sound_ids, self._graph))
-        batches = self._executor.in_batches(Program(Forward.__call__), [x], (), passes=1)
+        batches = self._executor.in_batches(Program(program), [x], (), passes=1)
         return np.concatenate([batch.outputs for batch in batches])
 
 
