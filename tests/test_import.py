@@ -166,12 +166,13 @@ def test_a_table_of_names_alone_can_be_scored(sweep):
 def test_a_logs_training_accuracy_gives_way_to_the_models_own_unless_it_is_named(sweep):
     logged = runs_frame().assign(train_acc=lambda frame: frame.train_acc - 0.1)
     logged.to_csv("runs.csv")
-    assert "which is up to 10.0 points off" in import_it()
+    said = import_it()
+    assert "which is up to 10.0 points off" in said and "--test DATA computes it" in said
     assert_true_accuracies(sweep / "task")
     import_it("--train-accuracy", "train_acc")
     np.testing.assert_allclose(accuracies_of(sweep / "task")[0], logged.train_acc)
     logged.drop(columns="train_acc").to_csv("runs.csv")
-    import_it()
+    assert "--test DATA" not in import_it()
     assert_true_accuracies(sweep / "task")
 
 

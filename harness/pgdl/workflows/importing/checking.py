@@ -19,6 +19,10 @@ from pgdl.workflows.importing.opening import Opened
 
 _NAMES_SHOWN = 12
 _MOST_EXAMPLES_RECOUNTED = 100_000  # of a larger training set, a sample that agrees with the table is check enough
+_WHY_LOGS_DIFFER = (
+    "A logged training accuracy is often off, since it averages over an epoch, with dropout on. If the models were "
+    "saved at another epoch than the table's, the test accuracy is off too: --test DATA computes it."
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,8 @@ def check_models(
     if test and (apart := _largest_difference(stated_test, on_test)) > reproduction.ROUNDING:
         origin += f", in place of {runs.test}, which is up to {100 * apart:.1f} points off"
     note(f"Test accuracy: {origin}; from {min(on_test.values()):.1%} to {max(on_test.values()):.1%}.")
+    if test is None and _largest_difference(stated_train, measured) > reproduction.ROUNDING:
+        note(_WHY_LOGS_DIFFER)
     for line in _by_reason(unusable, opened.paths):
         note(f"Left out {line}")
     return Checked(fitness, on_train, on_test, unusable)
