@@ -38,7 +38,10 @@ def list_measures(style: str) -> None:
 @click.argument("name", metavar="M")
 @click.option("--format", "style", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def show_measure(name: str, style: str) -> None:
-    """A measure's definition and parameters."""
+    """A measure's definition and parameters.
+
+    M is a name from `pgdl measures list`, or a .py file.
+    """
     from pgdl.workflows.describe import describe_measures
 
     found = describe_measures(name)
@@ -68,6 +71,10 @@ def new(name: str, out: Path) -> None:
 @click.argument("measure", metavar="M")
 @running_options()
 def check(style: str, **arguments: Any) -> None:
-    """Try a measure on tiny models of every family."""
+    """Try a measure on tiny models of every family.
+
+    M is a .py file or an installed measure's name. To pass, it must give the same finite number twice, and again on
+    each other back end that is installed, and leave the weights and the data alone.
+    """
     rows = show("checks", pgdl.check_measure(**arguments), style, tables.measure_checks)
     finish([row for row in rows if not row["passed"]])

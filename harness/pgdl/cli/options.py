@@ -39,8 +39,8 @@ def _post_mortem(command: Command) -> Command:
 
 def measure_option(default: str) -> Callable[[Command], Command]:
     help = (
-        "A name with parameters (name:key=value,...), all, a .py file, or a kit folder or zip. Repeatable; "
-        f"key=1/2/3 sweeps a parameter. {default}"
+        "A name from `pgdl measures list`, all, a .py file, or a folder or zip with a complexity.py. Repeatable. "
+        f"Parameters follow as name:key=value,...; key=1/2/3 sweeps one. {default}"
     )
     return click.option("-m", "--measure", "measures", multiple=True, metavar="M", help=help)
 
@@ -56,14 +56,31 @@ out_option = click.option(
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="Also write JSON, CSV and a report here."
 )
 scoring_options = _all_of(
-    click.option("--metric", type=click.Choice(["cmi", "cmi-v1"]), default="cmi", show_default=True),
-    click.option("--target", type=click.Choice(["gap", "test-error"]), default="gap", show_default=True),
-    click.option("--permutations", type=int, metavar="N", help="Draws for chance levels and intervals; 0 for none."),
+    click.option(
+        "--metric",
+        type=click.Choice(["cmi", "cmi-v1"]),
+        default="cmi",
+        show_default=True,
+        help="The competition's final scorer, or that of July 2020.",
+    ),
+    click.option(
+        "--target",
+        type=click.Choice(["gap", "test-error"]),
+        default="gap",
+        show_default=True,
+        help="What a measure should predict. The gap is training minus test accuracy.",
+    ),
+    click.option(
+        "--permutations",
+        type=int,
+        metavar="N",
+        help="Draws for chance levels and intervals; 0 for none.  [default: 1000, or fewer on large tasks]",
+    ),
 )
 
 
 def running_options(time_limit: float = 300) -> Callable[[Command], Command]:
-    seed_option = click.option("--seed", type=int, default=0, show_default=True)
+    seed_option = click.option("--seed", type=int, default=0, show_default=True, help="For samples and noise.")
     return _all_of(format_option, seed_option, worker_options(time_limit))
 
 

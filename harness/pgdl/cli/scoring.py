@@ -28,7 +28,8 @@ _predictions_option = click.option(
 def score(style: str, **arguments: Any) -> None:
     """Score measures against the models' generalization.
 
-    TASK is a task's folder, an input_data folder or an archive's root. With none, the bundled task.
+    TASK is a task's folder, an input_data folder or an archive's root. With none, the bundled task. `pgdl tasks import`
+    makes a task of your own models.
     """
     rows = show("scores", pgdl.score(**arguments), style, tables.scores)
     report_failures(row | failure for row in rows for failure in row["failures"])

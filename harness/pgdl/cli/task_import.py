@@ -15,8 +15,12 @@ from pgdl.formats.manifest import read_manifest
 @click.command("import")
 @click.argument("models", nargs=-1, required=True, metavar="MODEL...")
 @click.option("--table", metavar="RUNS.csv", help="A row for each run.  [default: that of a KerasTuner folder]")
-@click.option("--train", required=True, metavar="DATA", help="The models' training set.")
-@click.option("--test", metavar="DATA", help="Compute both accuracies, the test accuracy on this.")
+@click.option("--train", required=True, metavar="DATA", help="Just the examples that the models were trained on.")
+@click.option(
+    "--test",
+    metavar="DATA",
+    help="Compute both accuracies, the test accuracy on this. Of data with splits, its test or validation split.",
+)
 @click.option("--out", required=True, metavar="DIR", help="The task's folder.")
 @loader_option
 @click.option("--hypermodel", metavar="FILE.py:FUNCTION", help="What KerasTuner built its models with.")
@@ -46,8 +50,12 @@ from pgdl.formats.manifest import read_manifest
 def import_task(**arguments: Any) -> None:
     """Make a task of your own models and table of runs.
 
-    MODEL is anything that `pgdl rank` takes, or a KerasTuner folder. The table is a CSV, TSV, Parquet or Excel file,
-    as Weights & Biases, MLflow, Optuna or a spreadsheet exports it. Models and data stay where they are.
+    MODEL is a .keras, .h5 or .onnx file, a PGDL, timm, Hugging Face or KerasTuner folder, any file that --loader opens,
+    or a folder of these, such as runs for runs/NAME/model.keras. DATA is an .npz, class folders of images, a CSV or
+    Parquet table, or a task folder. Models and data stay where they are.
+
+    The table is a CSV, TSV, Parquet or Excel file, as pandas, Weights & Biases, MLflow, Optuna or a spreadsheet exports
+    it. It has a column that names the models, their hyperparameters, and a test or validation accuracy.
     """
     task = pgdl.import_task(**arguments)
     click.echo(task)
