@@ -2,7 +2,7 @@ import pytest
 
 import pgdl
 from helpers import MODELS, small_task, write
-from pgdl.running import machine, runner
+from pgdl.running import dispatch, machine
 
 GB = 2**30
 
@@ -45,6 +45,6 @@ def test_a_gpu_that_cannot_be_used_does_not_decide_the_number_of_workers(tmp_pat
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
     monkeypatch.setattr(machine, "cpu_workers", lambda **_: 3)
-    monkeypatch.setattr(runner, "LocalPool", start)
+    monkeypatch.setattr(dispatch, "LocalPool", start)
     with pytest.raises(Started, match="3"):
         pgdl.predict(small_task(tmp_path, MODELS[:4]), "parameter-count")

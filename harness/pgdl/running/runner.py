@@ -2,25 +2,24 @@
 
 import contextlib
 import functools
-import threading
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from pgdl.backends.startup import keras_environment
 from pgdl.errors import InputError
 from pgdl.plugins import catalogue
-from pgdl.progress import note, progress
+from pgdl.progress import note
 from pgdl.running import digests, machine
 from pgdl.running.cache import Cache, cache_folder, programs_folder
+from pgdl.running.dispatch import Dispatcher
 from pgdl.running.entries import Entry, function_entry, return_adapter
 from pgdl.running.loading import SentLoader, digest_of_network
 from pgdl.running.messages import Reply, Request
 from pgdl.running.options import Options
-from pgdl.running.plan import Job, ModelGroup, PlannedData, Planner
-from pgdl.running.pool import LocalPool, usable_gpus
+from pgdl.running.plan import Job, ModelGroup, Planner
 from pgdl.running.results import Result
 from pgdl.running.reuse import ReplyStore, Reuse, most_telling
 from pgdl.running.sandbox import Confinement
@@ -29,11 +28,7 @@ from pgdl.running.specs import Specs, resolve
 from pgdl.running.supervisor import Limits, Supervisor
 from pgdl.running.worker import Worker
 
-if TYPE_CHECKING:
-    from pgdl.running.cluster import Cluster
-
 T = TypeVar("T")
-_LARGE_MODEL_BYTES = 2 * 2**20
 _SKIPPED = Reply("skipped", reason="not run, since the entry had already failed this task")
 
 
@@ -73,13 +68,11 @@ class Runner:
         self._echo = echo
         if options.loader and self._confined:
             raise InputError("a loader cannot run in the sandbox. Save the models in a format that pgdl reads.")
-        caching = options.cache and not options.debug
-        programs = programs_folder() if caching else None
+        self._caching = options.cache and not options.debug
+        programs = programs_folder() if self._caching else None
         self.limits = Limits(options.time_limit, options.memory_bytes, confinement, programs)
-        self._cache = Cache(enabled=caching)
+        self._cache = Cache(enabled=self._caching)
         self.store = ReplyStore(self._cache)
-        self._published = functools.cache(self._publish)
-        self._workers: LocalPool | Cluster | None = None
         self._runs: list[Reuse] = []
         self._loaded: dict[Path, str] = {}  # the digest of the network that the loader gave for each model
 
@@ -87,6 +80,8 @@ class Runner:
         with contextlib.ExitStack() as exits:
             self.scratch = exits.enter_context(scratch_folder(cache_folder() if self.options.scheduler else None))
             loader = SentLoader.of(self.options.loader, self.scratch) if self.options.loader else None
+            self._dispatcher = Dispatcher(self.options, self.limits, self.scratch, self._cache, strict=self._strict)
+            exits.callback(self._dispatcher.close)
             self._exits = exits.pop_all()
         self._planner = Planner(self._cache, confined=self._confined, loader=loader)
         return self
@@ -148,11 +143,11 @@ class Runner:
     def _plan(self, groups: Sequence[ModelGroup], entries: Sequence[Entry], seed: int) -> list[Job]:
         """With a loader, each key also stands for the network that the loader gives in this run."""
         jobs = self._planner.jobs(groups, entries, seed)
-        if not (self.options.loader and self.options.cache and not self.options.debug):
+        if not (self.options.loader and self._caching):
             return jobs
         openings = self._planner.jobs(groups, [function_entry(digest_of_network, {}, unlabelled=False)], seed=0)
         openings = [job for job in openings if job.model.path not in self._loaded]
-        for job, reply in self._compute(openings, jobs, "Opening models", lambda _: True, self._show_output).items():
+        for job, reply in self._dispatcher.compute(openings, jobs, "Opening models", arrived=self._show_output).items():
             self._loaded[job.model.path] = reply.value if reply.status == "ok" else uuid.uuid4().hex
         return [replace(job, key=digests.of_value([job.key, self._loaded[job.model.path]])) for job in jobs]
 
@@ -192,14 +187,14 @@ class Runner:
             self._show_output(job, reply)
 
         try:
-            return cached, computed | self._compute(todo, jobs, title, rules.permit, arrived)
+            return cached, computed | self._dispatcher.compute(todo, jobs, title, rules.permit, arrived)
         finally:
             reuse.flush()
 
     def _resume(self, reuse: Reuse, jobs: list[Job]) -> tuple[dict[Job, Reply], dict[Job, Reply]]:
         """What an interrupted run left and a check confirms; and the replies of the checks."""
         left_with = {most_telling(left): left for left in reuse.unfinished()}
-        checks = self._compute(list(left_with), jobs, "Checking the interrupted run", lambda _: True, lambda *_: None)
+        checks = self._dispatcher.compute(list(left_with), jobs, "Checking the interrupted run")
         resumed: dict[Job, Reply] = {}
         for checked, again in checks.items():
             left = left_with[checked]
@@ -212,93 +207,6 @@ class Runner:
 
     def _is_in_time(self, job: Job, reply: Reply) -> bool:
         return reply.seconds <= self.limits.seconds or job.entry.kind == "function"
-
-    def _compute(
-        self,
-        todo: list[Job],
-        all_jobs: list[Job],
-        title: str,
-        permit: Callable[[Job], bool],
-        arrived: Callable[[Job, Reply], None],
-    ) -> dict[Job, Reply]:
-        if not todo:
-            return {}
-        # In this order, each worker imports, traces and loads as little as it can.
-        todo = sorted(todo, key=lambda j: (j.entry.owner, j.backend, j.group, j.model.architecture, j.model.name))
-        requests = [self._request(job) for job in todo]
-        self._workers = self._workers or self._exits.enter_context(contextlib.closing(self._start_workers(all_jobs)))
-        with progress(title, len(todo)) as advance:
-            agenda = _JobAgenda(todo, requests, permit, arrived, advance)
-            self._workers.work_through(agenda)
-        return agenda.replies
-
-    def _request(self, job: Job) -> Request:
-        return Request(
-            job.entry,
-            str(self.scratch),
-            job.backend,
-            model=str(job.model.path),
-            model_stamp=job.model.stamp,
-            loader=job.model.loader.location if job.model.loader else None,
-            data=self._published(job.train, labelled=True),
-            unlabelled=self._published(job.unlabelled, labelled=False) if job.unlabelled else None,
-            seed=job.seed,
-            debug=self.options.debug,
-            strict=self._strict,
-        )
-
-    def _publish(self, data: PlannedData, *, labelled: bool) -> str:
-        try:
-            return data.source.publish(self.scratch, labelled=labelled, in_full=self._confined)
-        except OSError as error:
-            raise InputError(f"{self.scratch}: no room for the data ({error}). Free some, or set TMPDIR.") from None
-
-    def _start_workers(self, jobs: list[Job]) -> "LocalPool | Cluster":
-        if self.options.scheduler:
-            from pgdl.running.cluster import Cluster
-
-            return Cluster(self.options.scheduler, self.limits, self.scratch)
-        if self.options.debug:
-            return LocalPool(1, self.limits, in_this_process=True)
-        size = self.options.jobs
-        if size is None and not self._confined:  # the sandbox has no GPU
-            size = min(usable_gpus(backend, self.scratch, self._cache) for backend in {job.backend for job in jobs})
-        size = size or machine.cpu_workers(large_models=any(job.model.size > _LARGE_MODEL_BYTES for job in jobs))
-        return LocalPool(min(size, len({job.model.path for job in jobs})), self.limits)
-
-
-class _JobAgenda:
-    """Jobs, as the `Agenda` that a pool or a cluster works through."""
-
-    def __init__(
-        self,
-        jobs: Sequence[Job],
-        requests: Sequence[Request],
-        permit: Callable[[Job], bool],
-        arrived: Callable[[Job, Reply], None],
-        advance: Callable[[float], None],
-    ) -> None:
-        self.requests = requests
-        self.replies: dict[Job, Reply] = {}
-        self._jobs, self._permit, self._arrived, self._advance = jobs, permit, arrived, advance
-        self._failed_imports: dict[tuple[str, str], Reply] = {}  # they would fail, or hang, alike on every model
-        self._lock = threading.Lock()
-
-    def is_open(self, number: int) -> bool:
-        job = self._jobs[number]
-        return self._permit(job) and (job.entry.label, job.backend) not in self._failed_imports
-
-    def settle(self, number: int, reply: Reply | None) -> None:
-        job = self._jobs[number]
-        with self._lock:
-            if reply is None and self._permit(job):
-                reply = self._failed_imports[job.entry.label, job.backend]
-            if reply:
-                if reply.stage == "import" and not reply.accident:
-                    self._failed_imports[job.entry.label, job.backend] = replace(reply, seconds=0.0, output="")
-                self.replies[job] = reply
-                self._arrived(job, reply)
-            self._advance(1)
 
 
 def _result(job: Job, reply: Reply, *, cached: bool) -> Result:
