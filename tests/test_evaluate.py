@@ -252,3 +252,17 @@ def test_a_pytorch_loop_is_not_disturbed():
 def test_importing_pgdl_does_not_import_keras():
     code = "import sys, pgdl; pgdl.evaluate, pgdl.import_task; sys.exit('keras' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_each_file_keeps_its_own_helper_and_follows_edits_to_a_shared_one(tmp_path):
+    def beside_a_helper(path, value):
+        file = measure_file(tmp_path / path, "import twin_helper\nreturn twin_helper.VALUE", "import twin_helper")
+        file.with_name("twin_helper.py").write_text(f"VALUE = {value}")
+        return file
+
+    model, old, new = around(), beside_a_helper("v1/old.py", 1), beside_a_helper("v2/new.py", 2)
+    assert pgdl.evaluate(model, XY, [old, new]) == {"old": 1, "new": 2}
+    sibling = beside_a_helper("v1/sibling.py", 1)
+    assert pgdl.evaluate(model, XY, [old, sibling]) == {"old": 1, "sibling": 1}
+    old.with_name("twin_helper.py").write_text("VALUE = 3")
+    assert pgdl.evaluate(model, XY, sibling) == {"sibling": 3}

@@ -5,10 +5,10 @@ import hashlib
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 
 _BORROWED = [folder for folder in sys.path if folder.endswith("-packages")]  # through a .pth file, as pipx does
 LIBRARY_FOLDERS = tuple(map(Path, sorted({*site.getsitepackages(), site.getusersitepackages(), *_BORROWED})))
@@ -54,3 +54,11 @@ def importing_from_text(imported: dict[str, str]) -> Iterator[None]:
         yield
     finally:
         SourceFileLoader.get_code = usual  # type: ignore[method-assign]
+
+
+def unimport(files: Collection[str]) -> dict[str, ModuleType]:
+    """Takes the modules of these files out of `sys.modules`, so that an import reads them again. Returns them."""
+    names = [
+        name for name, module in list(sys.modules.items()) if getattr(module, "__dict__", {}).get("__file__") in files
+    ]
+    return {name: sys.modules.pop(name) for name in names}

@@ -17,7 +17,7 @@ from pgdl.backends.startup import start_keras
 from pgdl.data.examples import Data
 from pgdl.data.published import open_published
 from pgdl.errors import InputError, Undefined, Unsupported
-from pgdl.inspection.authored import importing_from_text
+from pgdl.inspection.authored import importing_from_text, unimport
 from pgdl.network.fitting import conform
 from pgdl.network.network import Network
 from pgdl.plugins.sharing import SharedFolder, sharing_through
@@ -71,10 +71,7 @@ class Evaluator:
     def forget_imports(self) -> None:
         """For a process that goes on to other work: the author's files may be edited, and others may share names."""
         folders = self._entry_folders | {Path(folder) for folder in sys.path if folder not in self._import_path}
-        for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__")
-            if file in self._modules and any(map(Path(file).is_relative_to, folders)):
-                del sys.modules[name]
+        unimport({file for file in self._modules if any(map(Path(file).is_relative_to, folders))})
         sys.path[:] = self._import_path
 
     def _describe(self, request: Request) -> Reply:

@@ -1,10 +1,7 @@
 """`pgdl.evaluate`: measures on a live model, in the caller's own process."""
 
-import contextlib
 import copy
-import functools
 import math
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -18,16 +15,15 @@ from pgdl.data.scaling import AS_GIVEN
 from pgdl.data.sources import DataLike, find_source
 from pgdl.errors import InputError, Undefined, Unsupported
 from pgdl.importers.loading import load_network_for, shapes_of
-from pgdl.inspection.authored import importing_from_text
 from pgdl.network.fitting import conform
 from pgdl.network.importing import Shapes
 from pgdl.network.lowered import Lowered
 from pgdl.network.network import Network
 from pgdl.progress import note
-from pgdl.running import digests
 from pgdl.running.entries import Entry
 from pgdl.running.failures import reply_for_value
-from pgdl.running.importing import EntryCode, kit_file
+from pgdl.running.importing import kit_file
+from pgdl.running.kept_code import code_at
 from pgdl.running.options import Options
 from pgdl.running.specs import Specs, resolve
 from pgdl.workflows.fitness import fitting_scale, scaled
@@ -95,7 +91,7 @@ class Evaluation:
                 raise Unsupported("it wants unlabelled inputs; pass them as unlabelled=")
             with own_random_state(self._seed):
                 given = replace(data, held_out=data.held_out if entry.unlabelled else None)
-                reply = reply_for_value(_code_at(entry.location).run(entry, copy.copy(network), given))
+                reply = reply_for_value(code_at(entry.location).run(entry, copy.copy(network), given))
             if reply.status == "ok":
                 return float(reply.value)
             reason = reply.reason
@@ -112,37 +108,11 @@ class Evaluation:
 
 def _entries(measures: Specs) -> list[Entry]:
     with tempfile.TemporaryDirectory() as scratch:
-        entries = resolve(measures, Path(scratch), lambda e: _code_at(e.location).describe(e), in_this_process=True)
+        entries = resolve(measures, Path(scratch), lambda e: code_at(e.location).describe(e), in_this_process=True)
     for entry in entries:
         if entry.kind == "kit" or kit_file(entry):
             raise InputError(f"{entry.label}: a kit submission resets Keras's session. Run it with pgdl.predict.")
     return entries
-
-
-class _KeptCode:
-    """A measure's file, imported again only when it or a helper changes: traces are kept by function."""
-
-    def __init__(self) -> None:
-        self._code = EntryCode()
-        self._modules: dict[str, str] = {}  # the digest of each of the author's files that it imported
-
-    def describe(self, entry: Entry) -> list[dict[str, Any]]:
-        if any(not Path(file).is_file() or digests.of_file(Path(file)) != was for file, was in self._modules.items()):
-            for name, module in list(sys.modules.items()):
-                if getattr(module, "__dict__", {}).get("__file__") in self._modules:
-                    del sys.modules[name]
-            self._code, self._modules = EntryCode(), {}
-        with importing_from_text(self._modules):
-            return self._code.describe(entry)
-
-    def run(self, entry: Entry, network: Network, data: Data) -> Any:
-        with importing_from_text(self._modules) if entry.kind == "file" else contextlib.nullcontext():
-            return self._code.load(entry)(network, data)
-
-
-@functools.lru_cache(maxsize=64)
-def _code_at(location: str) -> _KeptCode:
-    return _KeptCode()
 
 
 def _read(data: DataLike, unlabelled: DataLike, seed: int, options: DataOptions) -> Data:
