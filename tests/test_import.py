@@ -13,7 +13,9 @@ from keras import layers
 import pgdl
 from helpers import measure_file, run, run_json, write
 from pgdl.tasks.reference import load_reference
+from pgdl.workflows import fitness
 from pgdl.workflows.codabench import programs
+from pgdl.workflows.importing import checking
 
 SHAPE, NAMES = (4, 4, 3), ["calm-1", "brisk-2", "eager-3", "raw-4"]
 FILES = [f"{name}.keras" for name in NAMES]
@@ -302,3 +304,16 @@ def test_a_keras_tuner_folder(sweep):
     assert sorted(reference.hyperparameters["units"]) == ["16", "8"]
     for model, stated in zip(reference.models, reference.test_accuracy, strict=True):
         assert task.load_network(model).accuracy(pgdl.load_data(TEST)) == pytest.approx(stated)
+
+
+def test_a_costly_models_small_sample_does_not_vouch_for_the_table(sweep, monkeypatch):
+    monkeypatch.setattr(fitness, "sample_size", lambda _: 250)
+    monkeypatch.setattr(checking, "_MOST_EXAMPLES_RECOUNTED", 5000)
+    x, y = examples(6000, 3)
+    y[::5] = (y[::5] + 1) % 3  # so that accuracies are far from 100%, where a sample is noisy
+    np.savez("data.npz", x_train=x, y_train=y)
+    truth = np.array([true_accuracy(number, (x, y)) for number in range(4)])
+    for error, expected in ((0.004, truth - 0.004), (0.035, truth)):
+        runs_frame().assign(train_acc=truth - error, test_acc=truth - 0.1).to_csv("runs.csv", index=False)
+        import_it()
+        np.testing.assert_allclose(accuracies_of(sweep / "task")[0], expected)

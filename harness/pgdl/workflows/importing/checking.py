@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pgdl.data.examples import Samples
 from pgdl.data.scaling import AS_GIVEN
 from pgdl.data.sources import Source
 from pgdl.errors import BEFORE_EXAMPLE, InputError
@@ -13,7 +14,7 @@ from pgdl.progress import note
 from pgdl.running.plan import ModelGroup
 from pgdl.running.runner import Runner
 from pgdl.tasks.importing.runs import Runs
-from pgdl.workflows.fitness import Fitness
+from pgdl.workflows.fitness import SAMPLES, Fitness
 from pgdl.workflows.importing import reproduction
 from pgdl.workflows.importing.opening import Opened
 
@@ -56,20 +57,27 @@ def check_models(
     fitness = {model: found for model, found in fitness.items() if model not in unusable}
     _require_enough(unusable, opened.paths)
 
-    def accuracies(source: Source, title: str, models: Mapping[str, Fitness]) -> dict[str, float]:
+    def accuracies(
+        source: Source, title: str, models: Mapping[str, Fitness], samples: Samples = "all"
+    ) -> dict[str, float]:
         scalings = {model: found.scaling for model, found in models.items()}
         group = ModelGroup(title, {model: opened.paths[model] for model in models}, source, scalings=scalings)
-        applied = runner.apply(reproduction.accuracy, group, title)
+        applied = runner.apply(reproduction.accuracy, group, title, samples=samples)
         unusable.update({model: str(found.reason) for model, found in applied.items() if found.value is None})
         return {model: found.value for model, found in applied.items() if found.value is not None}
 
+    def samples_agree_with_table() -> bool:
+        """A costly model was assessed on too few examples to vouch for the table, so it is run on more."""
+        if not fitness.keys() <= stated_train.keys():
+            return False
+        costly = {model: found for model, found in fitness.items() if found.counted < SAMPLES}
+        recounted = accuracies(train, "Checking the table", costly, SAMPLES)
+        sampled = fitness | {m: replace(fitness[m], accuracy=value, counted=SAMPLES) for m, value in recounted.items()}
+        return all(reproduction.reproduces(found.accuracy, stated_train[m], found) for m, found in sampled.items())
+
     examples = len(train.open())
     measured = {model: found.accuracy for model, found in fitness.items()}
-    sample_agrees = all(
-        model in stated_train and reproduction.reproduces(value, stated_train[model], fitness[model])
-        for model, value in measured.items()
-    )
-    if examples > _MOST_EXAMPLES_RECOUNTED and sample_agrees and test is None:
+    if examples > _MOST_EXAMPLES_RECOUNTED and test is None and samples_agree_with_table():
         measured = {model: stated_train[model] for model in fitness}
     elif any(examples > found.counted for found in fitness.values()):
         measured = accuracies(train, "Training accuracy", fitness)

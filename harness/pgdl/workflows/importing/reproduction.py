@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pgdl.data.examples import Data
+from pgdl.data.examples import Data, Samples
 from pgdl.data.scaling import AS_GIVEN, Scaling, usual_scalings
 from pgdl.data.sources import Source
 from pgdl.errors import InputError
@@ -105,7 +105,7 @@ def fault_of(found: Fitness, train: float | None, test: float | None, tolerance:
         return f"{measured}; {found.misreading}"
     if stated is None:
         return f"{measured}, so it {GUESSES}. Check --train, --scale and --classes" if found.guesses else None
-    if found.accuracy < stated - tolerance:
+    if found.accuracy < stated - tolerance and not reproduces(found.accuracy, stated, found):
         return (
             f"{measured}, and the table says {stated:.1%}{' on the test data' if train is None else ''}. Check "
             "--train, --scale and --classes, and that the file is of that run; or allow it with --tolerance"
@@ -113,8 +113,8 @@ def fault_of(found: Fitness, train: float | None, test: float | None, tolerance:
     return None
 
 
-def accuracy(network: Network, data: Data) -> float:
-    return network.accuracy(conform(network, data))
+def accuracy(network: Network, data: Data, samples: Samples = "all") -> float:
+    return network.accuracy(conform(network, data).sample(samples))
 
 
 def try_scales(network: Network, data: Data) -> list[Trial]:
