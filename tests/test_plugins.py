@@ -59,7 +59,9 @@ def test_parameters_take_their_types():
 def test_show():
     shown = run("measures", "show", "fast-log-spec").stdout
     assert "ln gamma^2" in shown
-    assert "int | all" in shown
+    assert "samples automatic int | all margin_samples" in " ".join(shown.split())
+    (described,) = run_json("measures", "show", "fast-log-spec:samples=9")["measures"]
+    assert described["parameters"]["samples"] == {"default": "none", "type": "int | all | none"}
     assert "pixels" in run("measures", "show", ROOT / "submissions/entries/shifted_error.py").stdout
 
 
@@ -114,3 +116,20 @@ def test_check_finds_a_value_that_depends_on_the_back_end(tmp_path):
         for model in ("vgg", "residual")
         for backend in ("jax", "torch")
     }
+
+
+def test_a_lone_kit_file_refuses_parameters(task, tmp_path):
+    kit = write(tmp_path / "complexity.py", "def complexity(model, dataset):\n    return 1")
+    with pytest.raises(pgdl.InputError, match="takes no parameters"):
+        pgdl.predict(task, f"{kit}:samples=10", debug=True)
+
+
+def test_folders_of_values_and_entries_may_be_at_home_or_missing(task, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(pgdl.InputError, match="entries: no such file or folder"):
+        pgdl.score(task, predictions="~/entries")
+    with pytest.raises(pgdl.InputError, match="entries: no such folder"):
+        pgdl.leaderboard("~/entries", task)
+    write(tmp_path / "entries/toy.predict", json.dumps({f"model_{number}": number for number in range(6)}))
+    scored = pgdl.score(task, predictions="~/entries", permutations=0)
+    assert pgdl.leaderboard("~/entries", task, permutations=0)["score"][0] == scored["counted"][0]

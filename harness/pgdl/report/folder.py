@@ -20,6 +20,7 @@ from pgdl.errors import InputError
 from pgdl.formats.documents import a_few, children, read_json
 from pgdl.formats.writing import is_taken, write_whole, writing_to
 from pgdl.report.unlisted import unlisted_files
+from pgdl.running import digests
 from pgdl.tasks.predictions import SUFFIX
 
 MANIFEST = ".pgdl-manifest"
@@ -91,8 +92,7 @@ class OutputFolder:
         path = self.path.resolve() / name
         if not (path.is_file() and path.resolve() == path and path.is_relative_to(self.path.resolve())):
             return None
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return digests.of_file(path)
 
     def _refuse_clashes(self, names: Collection[str], own: list[_Written]) -> None:
         in_the_way = [self.path / name for name in names if is_taken(self.path / name)]

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from pgdl.report.table import Row, Table, name_column, text_column
+from pgdl.running.entries import OUR_DISTRIBUTION
 
 _NEEDS = {"layers": "layers", "initial-weights": "init", "continuous-inputs": "no ids", "images": "images"}
 _NEEDS_KEY = (
     "Needs: layers that pgdl can see into; the initial weights (init); inputs that can be blended or perturbed, so no "
     "token ids; grey or colour images."
 )
+_AUTOMATIC = "automatic"
+_AUTOMATIC_KEY = "automatic: the measure chooses a value to suit the model and the data."
 
 
 def measures(rows: Sequence[Row], _: Row) -> Table:
@@ -20,5 +23,15 @@ def measures(rows: Sequence[Row], _: Row) -> Table:
 
 
 def parameters(measure: Row) -> Table:
-    rows = [{"parameter": name} | details for name, details in measure["parameters"].items()]
-    return Table(rows, [text_column("parameter"), text_column("default"), text_column("type")])
+    built_in = measure["plugin"] == OUR_DISTRIBUTION
+    rows = [{"parameter": name} | _as_shown(details, built_in) for name, details in measure["parameters"].items()]
+    notes = [_AUTOMATIC_KEY] if any(row["default"] == _AUTOMATIC for row in rows) else []
+    return Table(rows, [text_column("parameter"), text_column("default"), text_column("type")], notes)
+
+
+def _as_shown(details: Row, built_in: bool) -> dict[str, str]:
+    """None leaves the choice to a built-in measure, or to any in place of `pgdl.Samples`. Else it may mean "off"."""
+    given = details["type"].removesuffix(" | none")
+    if details["default"] == "none" and given != details["type"] and (built_in or given == "int | all"):
+        return {"default": _AUTOMATIC, "type": given}
+    return dict(details)

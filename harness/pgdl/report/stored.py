@@ -26,7 +26,9 @@ def read_stored(
     """A folder of `.predict` files is one measure, and so is each such folder inside it. `tasks` has their models."""
     found: dict[str, StoredMeasure] = {}
     recorded_at = functools.cache(recorded_in)
-    for path in map(Path, [locations] if isinstance(locations, str | Path) else locations):
+    for location in [locations] if isinstance(locations, str | Path) else locations:
+        if not (path := Path(location).expanduser()).exists():
+            raise InputError(f"{path}: no such file or folder. Give the folder that `pgdl predict --out` wrote.")
         holders = [inner for inner in (path, *filter(Path.is_dir, children(path))) if _predict_files(inner)]
         if not holders:
             raise InputError(f"{path}: holds no {SUFFIX} file. Give the folder that `pgdl predict --out` wrote.")

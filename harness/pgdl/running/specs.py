@@ -25,7 +25,7 @@ DescribeFile: TypeAlias = Callable[[Entry], list[dict[str, Any]]]
 def resolve(specs: Specs, scratch: Path, describe_file: DescribeFile, *, in_this_process: bool = False) -> list[Entry]:
     """An entry for each measure that the specs name, under labels that differ."""
     entries: list[Entry] = []
-    for spec in [specs] if isinstance(specs, str | Path) or callable(specs) else specs:
+    for spec in listed(specs):
         if callable(spec):
             found = [_from_python(spec if isinstance(spec, Measure) else measure(spec), scratch, in_this_process)]
         else:
@@ -40,6 +40,10 @@ def resolve(specs: Specs, scratch: Path, describe_file: DescribeFile, *, in_this
     if not entries:
         raise InputError("no measure was given. `pgdl measures list` shows the installed ones.")
     return entries
+
+
+def listed(specs: Specs) -> list[Spec]:
+    return [specs] if isinstance(specs, str | Path) or callable(specs) else list(specs)
 
 
 def split_spec(spec: str) -> tuple[str, dict[str, str]]:
@@ -86,11 +90,12 @@ def _at_settings(
     if not path.exists():
         raise InputError(f"{name}: no such file or folder. Give a measure's name, a .py file, or a submission.")
     entry = path_entry(path, scratch)
-    if entry.kind == "kit" and settings:
+    entries = [entry]
+    if entry.kind == "file":  # which may prove to be a kit submission too
+        entries = [replace(entry, **found) for found in describe_file(replace(entry, settings=settings))]
+    if settings and entries[0].kind == "kit":
         raise InputError(f"{name}: a kit submission takes no parameters. Leave out the part after the colon.")
-    if entry.kind == "kit":
-        return [entry]
-    return [replace(entry, **found) for found in describe_file(replace(entry, settings=settings))]
+    return entries
 
 
 def _all_installed(settings: dict[str, str]) -> list[Entry]:

@@ -51,10 +51,11 @@ def leaderboard(
     if options.debug and not trust:
         raise InputError("--debug runs entries in this process, unconfined. Add --trust if that is what you want.")
     outputs = [folder.path] if folder else []
-    paths = _submissions(Path(submissions), outputs)
+    submissions = Path(submissions).expanduser()
+    paths = _submissions(submissions, outputs)
     folders = task_folders(tasks, reference_suffices=True)
     judge = Judge(folders, metric, target, options.seed, permutations)
-    confinement = None if trust else _confinement([*folders.values()], [Path(submissions), *outputs])
+    confinement = None if trust else _confinement([*folders.values()], [submissions, *outputs])
     results: list[Result] = []
     entries: list[Entry] = []
     with Runner(options, confinement=confinement, echo=organizer) as runner:
@@ -90,6 +91,8 @@ def leaderboard(
 
 
 def _submissions(folder: Path, outputs: Sequence[Path]) -> list[Path]:
+    if not folder.exists():
+        raise InputError(f"{folder}: no such folder. Give the one that holds the entries.")
     if not folder.is_dir() or is_kit_folder(folder):
         raise InputError(f"{folder}: is not a folder of entries. Give the folder that holds them.")
     paths = [path for path in children(folder) if path.is_dir() or path.suffix.lower() in (".py", ".zip", SUFFIX)]

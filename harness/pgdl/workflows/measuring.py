@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from pgdl.errors import InputError
 from pgdl.progress import note
@@ -12,7 +11,7 @@ from pgdl.report.tables import passed_over_notes
 from pgdl.running.entries import Entry
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
-from pgdl.running.specs import Spec, Specs, split_spec
+from pgdl.running.specs import Spec, split_spec
 from pgdl.tasks.task import Task
 
 _NO_TEST_INPUTS = "it needs unlabelled test inputs, and the task has none"
@@ -22,10 +21,6 @@ _NO_TEST_INPUTS = "it needs unlabelled test inputs, and the task has none"
 class Measured:
     results: list[Result]
     passed_over: list[PassedOver]
-
-
-def listed(specs: Specs) -> list[Spec]:
-    return [specs] if isinstance(specs, str | Path) or callable(specs) else list(specs)
 
 
 def measure_tasks(runner: Runner, tasks: Sequence[Task], entries: Sequence[Entry], specs: Sequence[Spec]) -> Measured:

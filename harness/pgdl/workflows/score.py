@@ -17,12 +17,12 @@ from pgdl.report.stored import read_stored
 from pgdl.running.options import Options, Running
 from pgdl.running.results import Result
 from pgdl.running.runner import Runner
-from pgdl.running.specs import Specs
+from pgdl.running.specs import Specs, listed
 from pgdl.scoring.cmi import Metric
 from pgdl.scoring.reference import Target
 from pgdl.tasks.task import Locations, find_tasks, task_folders
 from pgdl.workflows.judging import Judge, Verdict, differences, provenance, score_rows
-from pgdl.workflows.measuring import Measured, find_sweeps, listed, measure_tasks
+from pgdl.workflows.measuring import Measured, find_sweeps, measure_tasks
 
 DEFAULT_MEASURE = "geometric-mean-noise-stability"
 
