@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -100,7 +101,12 @@ def _load(handle: Handle) -> Examples:
 
 def _shared_store(store: Store, folder: Path, in_full: bool) -> Store:
     """Image files and large files stay where they are, unless workers can see only this folder."""
-    if isinstance(store, ImageStore) and not in_full:
+    if isinstance(store, ImageStore) and in_full:  # as files, so that each model still gets them at its own size
+        copies = [str(folder / f"{number}{Path(file).suffix}") for number, file in enumerate(store.paths)]
+        for original, copy in zip(store.paths, copies, strict=True):
+            shutil.copyfile(original, copy)
+        return replace(store, paths=copies)
+    if isinstance(store, ImageStore):
         (folder / "decoded").mkdir(exist_ok=True)
         return replace(store, kept_in=folder / "decoded")
     if isinstance(store, FileStore) and not in_full and not is_small(store):
