@@ -49,12 +49,15 @@ def store_data(source: Source, stem: Path) -> StoredData:
     names = data.encoding.class_names
     labels = np.array(names)[data.y] if names else data.y
     kind = None if data.kind == "text" else data.kind
-    options = replace(options, label=None, ignore=(), classes=names, kind=kind)
+    options = replace(options, label=None, ignore=(), classes=_classes_to_state(data), kind=kind)
     stem.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(stored.inputs, ImageStore):
         for number, (file, label) in enumerate(zip(source.files, labels, strict=True)):
             (stem / label).mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, stem / label / f"{number:09}{file.suffix}")
+        for empty in () if source.options.classes else set(names) - set(labels):
+            (stem / empty).mkdir(exist_ok=True)
+            (stem / empty / "empty.txt").touch()  # an empty class has a number too, and only files are kept
         return StoredData(stem, source.options)
     inputs = allocate(stored.inputs.shape, stored.inputs.dtype)
     for chunk in chunk_slices(inputs.shape):
@@ -68,6 +71,14 @@ def store_data(source: Source, stem: Path) -> StoredData:
     named: dict[str, Any] = (arrays or {"x": inputs}) | {"y": labels}
     np.savez(path := stem.with_suffix(".npz"), **named)
     return StoredData(path, options)
+
+
+def _classes_to_state(data: Data) -> tuple[str, ...]:
+    """None where the labels tell them, since stated classes overrule the order that a model declares."""
+    names = data.encoding.class_names
+    are_words = any(character.isalpha() for name in names for character in name)
+    are_evident = are_words and list(names) == sorted(names) and len(np.unique(data.y)) == len(names)
+    return () if are_evident and not data.encoding.classes_given else names
 
 
 def _store_table(
