@@ -8,6 +8,7 @@ from pgdl.data import images
 from pgdl.data.published import open_published
 from pgdl.data.sources import find_source
 from pgdl.network.fitting import conform
+from pgdl.tasks.importing.storing import store_data
 
 RNG = np.random.default_rng(0)
 CLASSES = ("ant", "bee", "cat")
@@ -186,3 +187,22 @@ def test_photographs_are_not_decoded_at_full_size_for_their_statistics(tmp_path,
     data = pgdl.load_data(tmp_path, scale="standardize")
     assert shapes == {(256, 256, 1)}
     np.testing.assert_allclose(data.inputs[:][:, 0, 0, 0], [-1, 1], atol=1e-5)
+
+
+def test_a_stored_copy_keeps_the_numbers_that_follow_an_empty_class(tmp_path):
+    fill(tmp_path / "photos", ("ant", "cat"))
+    (tmp_path / "photos/bee").mkdir()
+    stored = store_data(find_source(tmp_path / "photos"), tmp_path / "copy")
+    assert find_source(stored.path, "train", stored.options).open().y.tolist() == [0, 2]
+
+
+def test_images_published_in_full_stay_small_and_fit_a_model_of_any_size(tmp_path):
+    for name in CLASSES:
+        save(tmp_path / "photos" / name / "0.png", RNG.integers(0, 256, (64, 64, 3), np.uint8))
+    source, net = find_source(tmp_path / "photos"), network(5, 7, 3)
+    expected, handle = conform(net, source.open()).x, source.publish(tmp_path / "scratch", in_full=True)
+    (tmp_path / "photos").rename(tmp_path / "gone")
+    before = sorted((tmp_path / "scratch").rglob("*"))
+    np.testing.assert_array_equal(conform(net, open_published(handle)).x, expected)
+    assert sorted((tmp_path / "scratch").rglob("*")) == before
+    assert sum(file.stat().st_size for file in before if file.is_file()) < source.open().inputs.nbytes / 3

@@ -5,7 +5,10 @@ import pytest
 import pgdl
 from pgdl.data.options import DataOptions
 from pgdl.data.sources import find_source
-from pgdl.data.texts import Tokenizer, Tokens
+from pgdl.data.texts import Tokenizer, Tokens, unpack_texts
+from pgdl.tasks.building.preparing import prepare_arrays
+from pgdl.tasks.building.recipe import DataSettings
+from pgdl.tasks.importing.storing import store_data
 
 X = np.array([[1.5, 20, 1], [-0.25, 3000, 0], [3, 4, 1]])
 CLEAN = "length,count,ripe,kind\n1.5,20,1,pear\n-0.25,3000,0,NA\n3,4,1,fig\n"
@@ -57,6 +60,7 @@ def test_a_table_as_people_save_it(tmp_path, text):
         (CLEAN.replace("fig", "Pear"), "may be one class or two"),
         (CLEAN.replace("fig", "pear."), "may be one class or two"),
         (SEMICOLONS.replace(".", ",").replace("3000", "3.125"), "other numbers have points"),
+        (SEMICOLONS.replace(".", ",").replace("3000", "3.000"), "other numbers have points"),
         (CLEAN.replace("fig", "é").encode("cp1252"), "not text in UTF-8"),
         (CLEAN.encode("utf-16"), "not text in UTF-8"),
         (CLEAN.partition("\n")[0], "has no rows"),
@@ -164,3 +168,79 @@ def test_ordered_categories_keep_their_order_in_a_column_or_beside_the_inputs():
     grades = pd.Series(pd.Categorical(["low", "high", "mid"], ["low", "mid", "high"], ordered=True))
     for data in (pd.DataFrame(X).assign(label=grades), (pd.DataFrame(X), grades), (X, grades.array)):
         assert pgdl.load_data(data).y.tolist() == [0, 2, 1]
+
+
+def test_a_line_may_be_longer_than_the_csv_module_allows_by_default(tmp_path):
+    titles = [f"gene {number} " + "x" * 2000 for number in range(100)]
+    data = load(tmp_path, ",".join([*titles, "kind"]) + "\n" + "0.5," * 100 + "0\n")
+    assert (data.shape, data.encoding.columns) == ((100,), tuple(titles))
+
+
+@pytest.mark.parametrize("quoted", [False, True])
+def test_quotes_in_a_tsv_swallow_no_rows(tmp_path, quoted):
+    texts = ['" It was good', "a dull film", 'so he said " and left', '"Yes," she said', '"never closed']
+    text = "text\tkind\n" + "".join(f"{one}\t{number}\n" for number, one in enumerate(texts))
+    if quoted:
+        texts.append("two\nlines")
+        text = pd.DataFrame({"text": texts, "kind": range(6)}).to_csv(sep="\t", index=False)
+    data = load(tmp_path, text)
+    assert (unpack_texts(data.x), data.y.tolist()) == ([(one,) for one in texts], list(range(len(texts))))
+
+
+@pytest.mark.parametrize("title", ["", "Unnamed: 0"])
+def test_the_index_of_joined_frames_is_no_input(tmp_path, title):
+    text = f"{title},length,count,ripe,kind\n0,1.5,20,1,pear\n1,-0.25,3000,0,NA\n0,3,4,1,fig\n"
+    np.testing.assert_array_equal(load(tmp_path, text).x, X)
+
+
+def test_classes_named_with_leading_zeros(tmp_path):
+    assert load(tmp_path, "a,kind\n0.5,00\n1.5,01\n", classes="01,00").y.tolist() == [1, 0]
+    assert pgdl.load_data((X, [0, 2, 1]), classes="01,02,03").y.tolist() == [0, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (pd.DataFrame({"text": ["so good", "so bad"], "sentiment": [1, 0]}), "labels with --label"),
+        (pd.DataFrame({"image": [{"bytes": b"", "path": None}] * 2, "label": [1, 0]}), "records .* class folders"),
+        ((X, pd.Series(["a", None, "b"], dtype="string")), "labels are missing"),
+    ],
+)
+def test_a_frame_is_refused_with_the_cause(data, message):
+    with pytest.raises(pgdl.InputError, match=message):
+        pgdl.load_data(data)
+
+
+def test_another_table_beside_the_training_set_is_not_its_test_set(tmp_path):
+    for name in ("train.csv", "all.csv"):
+        (tmp_path / name).write_text(CLEAN)
+    with pytest.raises(pgdl.InputError, match="has no test split"):
+        pgdl.load_data(tmp_path, "test", label="kind")
+
+
+def test_a_training_set_with_a_plain_name_numbers_the_classes_of_the_test_set(tmp_path):
+    np.savez(tmp_path / "d.npz", x=X, y=["a", "b", "c"], x_test=X[:2], y_test=["b", "c"])
+    assert pgdl.load_data(tmp_path / "d.npz", "test").y.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("labels", "reading", "given"),
+    [
+        (["pear", "NA", "fig"], {}, False),
+        (["pear", "NA", "fig"], {"classes": "NA,fig,pear"}, True),
+        (pd.Categorical(["low", "high", "low"], ["low", "high"], ordered=True), {}, True),
+        (["10", "9", "9"], {}, True),
+    ],
+)
+def test_a_stored_table_keeps_its_classes_and_leaves_a_model_its_own_order(tmp_path, labels, reading, given):
+    source = find_source((pd.DataFrame(X), labels), "train", DataOptions.of(reading))
+    stored = store_data(source, tmp_path / "train")
+    again = find_source(stored.path, "train", stored.options).open()
+    assert (again.y.tolist(), again.encoding.classes_given) == (source.open().y.tolist(), given)
+
+
+def test_no_task_is_built_from_raw_text(tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / f"{split}.csv").write_text(f"text,label\nfor {split[:2]} only,0\nso bad,1\n")
+    with pytest.raises(pgdl.InputError, match="raw text"):
+        prepare_arrays(tmp_path, DataSettings(source=""))

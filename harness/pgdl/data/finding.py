@@ -12,7 +12,7 @@ import numpy as np
 from pgdl.data import array_files, folders
 from pgdl.data.folders import IMAGE_SUFFIXES, Listing
 from pgdl.data.images import ImageStore
-from pgdl.data.named_arrays import Selection
+from pgdl.data.named_arrays import INPUT_NAMES, Selection
 from pgdl.data.options import DataOptions
 from pgdl.data.splits import Split, SplitName, choose_split, role_for
 from pgdl.data.stores import Store, Stored
@@ -149,7 +149,8 @@ def _of_split(folder: Path, names: list[str], split: Split, reader: Callable[[li
     roles = {SplitName.of(name).role for name in names} - {None}
     if not roles or (len(roles) == 1 and all(SplitName.of(name).role for name in names)):
         return reader([folder / name for name in names])
-    role = role_for(split, names)
+    # Beside a test set, a file with a plain name is the training set. Beside a training set it could be anything.
+    role = role_for(split, names) or (None if split == "train" else "test")
     chosen = [folder / name for name in names if SplitName.of(name).role == role]
     found = reader(chosen or [folder / choose_split(split, names, folder)])
     return replace(found, training=folder if split == "test" and "train" in roles else None)
@@ -179,7 +180,8 @@ def _table(files: list[Path], options: DataOptions) -> Found:
 def _arrays(path: Path, files: list[Path], keys: Sequence[str], split: Split, options: DataOptions) -> Found:
     """Named arrays: those of an `.npz` at `path`, or one in each file of the folder there."""
     selection, name = Selection.among(keys, split, options, str(path)), str(path)
-    training = path if selection.role not in (None, "train") and role_for("train", keys) else None
+    has_training = role_for("train", keys) or any(key.lower() in INPUT_NAMES for key in keys)
+    training = path if selection.role not in (None, "train") and has_training else None
     variant = repr((selection.inputs, selection.labels))
     if path.is_file():
         return Found(

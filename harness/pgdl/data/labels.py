@@ -47,6 +47,9 @@ class Numbering:
         distinct, inverse = np.unique(labels, return_inverse=True)
         loosely = {_loosely(known): index for index, known in enumerate(self.names)}
         exactly = {known: index for index, known in enumerate(self.names)}
+        unpadded = {known.lstrip("0") or "0": index for known, index in exactly.items() if known.isdecimal()}
+        if labels.dtype.kind == "i" and unpadded.keys() >= set(map(str, distinct.tolist())):
+            loosely |= unpadded  # a table's 01 was read as 1
         found = {label: exactly.get(label, loosely.get(_loosely(label))) for label in map(str, distinct.tolist())}
         unknown = [label for label, index in found.items() if index is None]
         if not unknown:
@@ -65,7 +68,9 @@ def plain_labels(labels: Array, count: int, name: str) -> Array:
         raise InputError(f"{name}: has {count} inputs and labels of shape {labels.shape}. Give one each.")
     labels = labels.reshape(count, -1)
     if labels.dtype.kind == "O":
-        if any(label is None or label != label or label == "" for label in labels.ravel().tolist()):
+        import pandas as pd
+
+        if pd.isna(labels).any() or (labels == "").any():
             raise InputError(f"{name}: some labels are missing. Remove those examples.")
         labels = np.array(labels.tolist())
     if labels.dtype.kind in "US" and labels.shape[1:] == (1,):

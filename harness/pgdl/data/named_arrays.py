@@ -13,7 +13,7 @@ from pgdl.data.stores import Store, Stored, join_stores
 from pgdl.errors import InputError, suggestion
 from pgdl.formats.documents import a_few
 
-_INPUT_NAMES = ("x", "images", "image", "imgs", "inputs", "input", "features", "data", "arr_0")
+INPUT_NAMES = ("x", "images", "image", "imgs", "inputs", "input", "features", "data", "arr_0")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Selection:
         if options.label and label is None and split == "train":
             raise InputError(f"{name}: has no array {options.label!r}; {suggestion(options.label, keys)}")
         beside_ids = [field for field in ours if input_role(field) != "other"]
-        if main := next((known for known in _INPUT_NAMES if known in ours), None):
+        if main := next((known for known in INPUT_NAMES if known in ours), None):
             fields = [main, *beside_ids]
         elif ours and (label or beside_ids or len(ours) == 1):
             fields = [field for field in ours if field not in ("classes", "class_names", "label_names")]
@@ -47,7 +47,7 @@ class Selection:
     def read(self, open_array: Callable[[str], Store], name: str) -> Stored:
         parts = {field: open_array(key) for field, key in self.inputs.items()}
         first, main = next(iter(parts.items()))
-        if first in _INPUT_NAMES and not (len(main.shape) == 2 and main.dtype.kind in "iu"):
+        if first in INPUT_NAMES and not (len(main.shape) == 2 and main.dtype.kind in "iu"):
             parts = {first: main}  # a mask beside images or features is no input
         inputs, fields = join_stores(parts, name)
         labels = None if self.labels is None else open_array(self.labels)

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pandas as pd
 
@@ -22,6 +22,7 @@ _HEAD_LINES, _HEAD_BYTES = 100, 16 * 2**20
 _SEPARATORS = ("\t", ";", "|", ",")  # a comma comes last, since it may be a decimal mark
 _NO_SEPARATOR = "\x1f"  # for a column of texts alone, whose commas separate nothing
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+POINTS_AS_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
 _TOO_LARGE = "Keep a sample of its rows, or save it as an .npz, which has no such limit."
 
 
@@ -30,6 +31,7 @@ class _Heading:
     separator: str
     header_row: int  # from 0, after any title
     names: list[str]
+    kept_as_text: frozenset[int] = frozenset()  # columns in which 2.000 may not be 2
 
 
 def read_parquet(paths: list[Path]) -> pd.DataFrame:
@@ -52,6 +54,8 @@ def read_delimited(path: Path) -> pd.DataFrame:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     if opener is open and (other := identify_contents(path)):
         raise InputError(f"{path}: is {other}, not a table of text. Replace it, or correct its name.")
+    # Under a wrong separator, the whole line of a wide table is one cell.
+    csv.field_size_limit(max(csv.field_size_limit(), _HEAD_BYTES))
     try:
         with opener(path, "rb") as file:
             file.seek(MAX_TABLE_BYTES)
@@ -59,6 +63,8 @@ def read_delimited(path: Path) -> pd.DataFrame:
                 raise InputError(f"{path}: is larger than the limit of {MAX_TABLE_BYTES >> 30} GB. {_TOO_LARGE}")
         with opener(path, "rt", encoding="utf-8-sig") as text:
             heading = _find_heading(text.read(_HEAD_BYTES), path)
+            has_stray_quotes = heading.separator in ("\t", _NO_SEPARATOR) and _has_stray_quotes(text, heading.separator)
+            quoting: Any = csv.QUOTE_NONE if has_stray_quotes else csv.QUOTE_MINIMAL
             text.seek(0)
             for _ in range(heading.header_row + 1):
                 next(csv.reader(text, delimiter=heading.separator))
@@ -66,6 +72,8 @@ def read_delimited(path: Path) -> pd.DataFrame:
                 text,
                 sep=heading.separator,
                 names=range(len(heading.names)),
+                dtype=dict.fromkeys(heading.kept_as_text, str),
+                quoting=quoting,
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 keep_default_na=False,  # "NA" and "None" can be classes
@@ -80,6 +88,20 @@ def read_delimited(path: Path) -> pd.DataFrame:
         raise InputError(f"{path}: its rows under the header do not line up ({error}). Correct that row.") from None
     frame.index = pd.RangeIndex(len(frame), name="line") + heading.header_row + 2
     return frame.set_axis(heading.names, axis="columns")
+
+
+def _has_stray_quotes(text: TextIO, separator: str) -> bool:
+    """Tab-separated text is often written without quoting. Read with it, a lone quote would swallow the next lines."""
+    text.seek(0)
+    if not any('"' in line for line in text):
+        return False
+    text.seek(0)
+    try:
+        for _ in csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True):
+            pass
+    except csv.Error:
+        return True
+    return False
 
 
 def _find_heading(head: str, path: Path) -> _Heading:
@@ -116,7 +138,15 @@ def _find_heading(head: str, path: Path) -> _Heading:
             "header, and put quotes around any value with the separator in it."
         )
     width = max(map(len, rows[header_row:]))
-    return _Heading(separator, header_row, header + [""] * (width - len(header)))
+    names = header + [""] * (width - len(header))
+    return _Heading(separator, header_row, names, _with_doubtful_points(rows[header_row + 1 :]))
+
+
+def _with_doubtful_points(rows: list[list[str]]) -> frozenset[int]:
+    """The columns with a number such as 2.000, in a table that may have decimal commas."""
+    if not any("," in cell for row in rows for cell in row):
+        return frozenset()
+    return frozenset(column for row in rows for column, cell in enumerate(row) if POINTS_AS_THOUSANDS.fullmatch(cell))
 
 
 def _is_data(row: list[str]) -> bool:

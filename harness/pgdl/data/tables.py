@@ -36,6 +36,7 @@ def read_frame(
         columns = [column for column in frame.columns if column not in (label_column, *ignored)]
     if not columns or frame.empty:
         raise InputError(f"{name}: has no {'rows' if columns else 'columns of inputs'}. Give the table of examples.")
+    _refuse_records(frame, columns, name)
     classes: tuple[str, ...] = ()
     if label_column is not None and not (training and frame[label_column].isna().all()):
         labels, classes = _labels(frame[label_column], name)
@@ -62,7 +63,7 @@ def _tidy(frame: pd.DataFrame, name: str, *, drop_empty_rows: bool) -> pd.DataFr
             frame[number] = frame[number].str.strip().replace("", None)
     kept = [number for number in range(len(names)) if names[number] or frame[number].notna().any()]
     frame = frame[kept].dropna(how="all") if drop_empty_rows else frame[kept]
-    if kept and _INDEX_NAME.fullmatch(names[kept[0]]) and frame[kept[0]].is_unique:
+    if kept and _is_index(names[kept[0]], frame[kept[0]]):
         kept = kept[1:]
     if unnamed := [number for number in kept if not names[number]]:
         place = _place(frame[unnamed[0]], frame[unnamed[0]].notna())
@@ -71,6 +72,11 @@ def _tidy(frame: pd.DataFrame, name: str, *, drop_empty_rows: bool) -> pd.DataFr
     if frame.columns.has_duplicates:
         raise InputError(f"{name}: has two columns named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
     return frame
+
+
+def _is_index(title: str, column: "pd.Series[Any]") -> bool:
+    """That of frames that were joined repeats its numbers."""
+    return bool(_INDEX_NAME.fullmatch(title)) and (pd.api.types.is_integer_dtype(column) or column.is_unique)
 
 
 def _label_column(frame: pd.DataFrame, name: str, options: DataOptions, training: Stored | None) -> str | None:
@@ -92,6 +98,15 @@ def _refuse_likely_labels(frame: pd.DataFrame, columns: Sequence[str], name: str
         raise InputError(f"{name}: has the columns {a_few(columns, 12)}. Name that of the labels with --label.")
 
 
+def _refuse_records(frame: pd.DataFrame, columns: Sequence[str], name: str) -> None:
+    """Hugging Face's data sets keep each image or sound in a cell, as a record with its encoded bytes."""
+    if records := [column for column in columns if isinstance(frame[column].iloc[0], dict | bytes)]:
+        raise InputError(
+            f"{name}: {records[0]!r} holds records or bytes, which pgdl does not decode. Save images in class "
+            "folders, or leave the column out with --ignore."
+        )
+
+
 def _text_columns(inputs: pd.DataFrame, name: str, options: DataOptions, training: Stored | None) -> list[str]:
     """The column of raw text, or the two of a pair, where the table has nothing else but a column of row numbers."""
     if training and training.columns:
@@ -103,7 +118,7 @@ def _text_columns(inputs: pd.DataFrame, name: str, options: DataOptions, trainin
     if len(others) > min(len(prose), 2):
         raise InputError(
             f"{name}: has text in {a_few(prose)}, among the columns {a_few(others, 12)}. A text model takes one "
-            "column, or two for a pair. Leave out the others with --ignore."
+            "column, or two for a pair. Name that of the labels with --label, and leave out any others with --ignore."
         )
     return prose
 
@@ -122,8 +137,10 @@ def _find_column(wanted: str, frame: pd.DataFrame) -> str | None:
     def plain(text: str) -> str:
         return re.sub(r"[\s_-]+", "", text).casefold()
 
+    if wanted in frame.columns:
+        return wanted
     alike = [column for column in frame.columns if plain(column) == plain(wanted)]
-    return wanted if wanted in frame.columns else alike[0] if len(alike) == 1 else None
+    return alike[0] if len(alike) == 1 else None
 
 
 def _column_named(wanted: str, frame: pd.DataFrame, name: str) -> str:

@@ -19,6 +19,8 @@ def prepare_arrays(location: str | Path, settings: DataSettings) -> dict[str, Ar
     """Float32 inputs with a channel axis, and labels, for a seeded training subset and the whole test set."""
     source = find_source(location, "train", DataOptions(label=settings.label))
     train, test = source.open(), find_source(location, "test", like=source).open()
+    if train.kind == "text":
+        raise InputError(f"{location}: holds raw text, and a recipe has no tokenizer. Give rows of token ids.")
     if train.shape != test.shape or _same_inputs(train, test):
         raise InputError(
             f"{location}: needs a separate test set of the same shape. Add x_test and y_test to an .npz, or "
