@@ -209,3 +209,22 @@ def test_a_workbook_past_the_limit_is_refused(tmp_path, monkeypatch):
     pd.DataFrame(PLAIN).to_excel(tmp_path / "runs.xlsx")
     with pytest.raises(InputError, match="past the limit"):
         read_run_table(tmp_path / "runs.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("decimal", "cells", "values"),
+    [
+        (",", ["512", "1.024", "2.000"], [512, 1024, 2000]),
+        (",", ["0.5", "1.125", "2"], [0.5, 1.125, 2]),
+        (".", ["512", "1.024", "2.0"], [512, 1.024, 2]),
+    ],
+)
+def test_points_mark_thousands_where_commas_mark_decimals(tmp_path, decimal, cells, values):
+    pd.DataFrame(PLAIN | {"width": cells * 4}).to_csv(tmp_path / "runs.csv", sep=";", decimal=decimal, index=False)
+    assert read(tmp_path / "runs.csv")[1].hyperparameters.values["width"] == values * 4
+
+
+@pytest.mark.parametrize("title", ["per_device_train_batch_size", "drop_path", "drop_path_rate", "rank", "top_k"])
+def test_settings_whose_titles_have_the_words_of_ids_and_results(title):
+    columns = {title if name == "width" else name: cells for name, cells in PLAIN.items()}
+    assert list(read(columns | {"device": [0, 1] * 6})[1].hyperparameters.values) == ["lr", title, "optimizer"]

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pgdl.data.table_files import POINTS_AS_THOUSANDS
 from pgdl.errors import InputError
 from pgdl.tasks.importing.run_table import RunTable, words_of
 from pgdl.tasks.reference import MAX_HYPERPARAMETERS
@@ -30,7 +31,7 @@ _ID_WORDS = {
     *("host", "hostname", "commit", "git", "github", "sweep", "project", "entity", "pid", "ip", "column", "device"),
 }
 _ID_TITLES = {"name", "run", "run name", "trial", "number", "no", "group", "job type", "source type", "source name"}
-_ID_TITLES |= {"experiment", "experiment name", "trial number", "run number", "gpu", "gpu type", "gpu count", "rank"}
+_ID_TITLES |= {"experiment", "experiment name", "trial number", "run number", "gpu", "gpu type", "gpu count"}
 _TIME_WORDS = {"time", "date", "datetime", "timestamp", "duration", "runtime", "created", "updated", "started"}
 _TIME_WORDS |= {"elapsed", "seconds", "secs", "minutes", "hours", "walltime", "day"}
 _SEED_WORDS = {"seed", "repeat", "repetition", "replicate", "rep", "fold"}
@@ -44,6 +45,8 @@ _SETTING_WORDS = {
     *("lr", "rate", "dropout", "decay", "wd", "momentum", "alpha", "beta", "gamma", "lambda", "eps", "epsilon"),
     *("smoothing", "weight", "split", "fraction", "size", "scale", "width", "depth", "units", "layers", "noise", "l"),
 }
+# Settings whose titles have a word of the ids or of the results.
+_SETTING_PHRASE = re.compile(r"\b(per device|drop path)\b|^top [kp]$")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,\s']\d{3})+")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{2,4}\b.*|(\d+ days? )?\d+:\d\d(:\d\d.*)?")
 
@@ -106,13 +109,16 @@ def _reason(title: str, cells: Sequence[str]) -> str | None:
     words, filled = words_of(_bare(title)), [cell for cell in cells if cell]
     phrase, marked = " ".join(words), bool(_SETTING_PREFIX.match(title))
     is_numbers = all(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)? ?%?|-?inf", cell) for cell in filled)
+    if _SETTING_PHRASE.search(phrase):
+        return None
     if _SEED_WORDS & set(words) or phrase == "random state":
         return SEED
     if phrase in ("state", "status", "lifecycle stage", "done"):
         return STATE
     if (_TIME_WORDS & set(words) and "steps" not in words) or (filled and all(map(_MOMENT.fullmatch, filled))):
         return TIME
-    if _ID_WORDS & set(words) or phrase in _ID_TITLES or not words:
+    is_placing = phrase == "rank" and not marked and _mostly_differ(cells)  # else it is that of an adapter
+    if _ID_WORDS & set(words) or phrase in _ID_TITLES or is_placing or not words:
         return ID
     if not is_numbers:
         is_list = all(re.fullmatch(r"[\[(].*[\])]|[\d,x; -]+", cell) for cell in filled)
@@ -149,6 +155,8 @@ def _is_even(columns: Sequence[Sequence[str]]) -> bool:
 
 def _values(cells: Sequence[str], *, decimal_commas: bool) -> list[Any]:
     """64,128 may be the widths of two layers. A column has thousands if a group starts with a zero, as in 1,024."""
+    if decimal_commas and all(POINTS_AS_THOUSANDS.fullmatch(cell) for cell in cells if "." in cell):
+        cells = [cell.replace(".", "") for cell in cells]
     grouped = {cell for cell in cells if _GROUPED.fullmatch(cell) and not (decimal_commas and "," in cell)}
     if any(re.search(r"\D0", cell) for cell in grouped):
         cells = [re.sub(r"\D", "", cell) if cell in grouped else cell for cell in cells]
