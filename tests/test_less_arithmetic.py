@@ -100,7 +100,7 @@ def test_ruling_tails_out_finds_the_one_that_trying_all_does(seed):
     assert spectra.tail_exponent(values) == pytest.approx(min(fits)[1])
 
 
-@pytest.mark.parametrize("error", [0, 0.01, 0.3, np.inf])
+@pytest.mark.parametrize("error", [0, 0.01, 0.3])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_percentile_from_rough_values_is_exact(seed, error):
     rng, redone = np.random.default_rng(seed), []
@@ -130,3 +130,14 @@ def test_a_first_pass_in_bfloat16_leaves_gamma_as_it_is(library, monkeypatch):
     assert 1e-4 < np.abs(net.map(rough.logits, x) - logits).max() < 0.1
     gamma = np.percentile(np.diff(np.sort(logits)[:, -2:]), 10)
     assert net.output_margin(pgdl.Data(x, logits.argmax(axis=1))) == pytest.approx(gamma, abs=1e-5)
+
+
+def test_under_a_rough_pass_a_network_is_dead_only_if_all_its_logits_are_alike(monkeypatch):
+    model = keras.Sequential([keras.Input((40,)), layers.Dense(32, "relu"), layers.Dense(2)])
+    model.set_weights([np.ones((40, 32)), np.zeros(32), np.tile([1.0, 0], (32, 1)), np.array([1.0, 0])])
+    net, x = pgdl.Network(model), np.random.default_rng(0).normal(size=(400, 40)).astype(np.float32)
+    monkeypatch.setattr(rough, "_LEAST_PRODUCTS", 0)
+    monkeypatch.setattr(backend_named("tensorflow"), "gains_from_bfloat16", True)
+    assert net.output_margin(pgdl.Data(x, np.zeros(400, int))) == 1  # half of the inputs meet no active unit
+    with pytest.raises(pgdl.Undefined, match="dead"):
+        net.output_margin(pgdl.Data(-np.abs(x), np.zeros(400, int)))

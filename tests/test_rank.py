@@ -10,6 +10,7 @@ from PIL import Image
 import pgdl
 from helpers import MODELS, run, run_json, write
 from pgdl.scoring.ranking import Criterion, disagreement, order_models
+from pgdl.workflows import fitness
 from pgdl.workflows.fitness import GUESSES
 
 
@@ -232,3 +233,13 @@ def test_ranks_equal_those_of_pandas():
     values, demoted = rng.integers(0, 4, (20, 9)).astype(float), rng.random(9) < 0.4
     expected = pd.DataFrame(values + 10 * demoted).rank(axis=1)
     np.testing.assert_array_equal(Criterion("m", values, demoted).ranks(), expected)
+
+
+def test_a_costly_model_with_many_classes_in_another_order_is_told_so(monkeypatch):
+    model = keras.Sequential([keras.Input((300,)), keras.layers.Dense(300)])
+    model.set_weights([np.roll(np.eye(300), 1, axis=1), np.zeros(300)])
+    net, y = pgdl.Network(model), np.arange(3000) % 300
+    monkeypatch.setattr(fitness, "sample_size", lambda _: 100)
+    x = np.eye(300, dtype=np.float32)
+    assert fitness.assess(net, pgdl.Data(x[y], (y + 1) % 300), scale_given=True).counted == 100
+    assert fitness.assess(net, pgdl.Data(x[y], y), scale_given=True).fault.startswith("wrong class order")

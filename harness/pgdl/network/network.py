@@ -193,12 +193,15 @@ class Network:
 
     def output_margin(self, data: Data) -> float:
         """gamma: the 10th percentile of the margins. Undefined unless it is positive."""
-        if self._passes.rough_pass_pays(len(data)):
-            rows, y = self._examples(data)
-            margins = _margins(self._passes.logits(rows, rough.logits), y)
-            gamma = rough.percentile(margins, lambda indices: self.margins(data.take(indices)), 10)
-        else:
+        rows, y = self._examples(data)
+
+        def exact_margins(indices: Array) -> Array:
+            return _margins(self._passes.logits(rows.take(indices)), y[indices])
+
+        if (rough_logits := self._passes.rough_logits(rows)) is None:
             gamma = float(np.percentile(self.margins(data), 10))
+        else:
+            gamma = rough.percentile(_margins(rough_logits, y), exact_margins, 10)
         if gamma <= 0:
             raise Undefined(f"the 10th percentile of the margins is {gamma:.3g}: the model does not fit its data")
         return gamma

@@ -34,8 +34,12 @@ class SharedPasses:
     def operator_norms(self) -> Array:
         return lanczos.operator_norms(self.layers, self._executor)
 
-    def rough_pass_pays(self, examples: int) -> bool:
-        return self._executor.backend.gains_from_bfloat16 and rough.pays(self._graph, examples)
+    def rough_logits(self, x: Rows) -> Array | None:
+        """None where they would save no time, or show a network that may be dead or overflow."""
+        if not (self._executor.backend.gains_from_bfloat16 and rough.pays(self._graph, len(x))):
+            return None
+        logits = self.logits(x, rough.logits)
+        return logits if np.isfinite(logits).all() and np.ptp(logits, axis=0).any() else None
 
     @cachetools.cachedmethod(lambda self: self._logits, key=lambda _, x, *program: (x.identity, *program))
     def logits(self, x: Rows, program: Callable[[Forward, Tensor], Tensor] = Forward.__call__, /) -> Array:

@@ -39,8 +39,6 @@ def percentile(rough: Array, exact: Callable[[Array], Array], share: float) -> f
     A value matters only by which side of the percentile it lies on, unless it is next to it. So those are made exact
     whose errors could carry them across.
     """
-    if not np.isfinite(rough).all():
-        return float(np.percentile(exact(np.arange(len(rough))), share))
     values, is_exact = rough.copy(), np.zeros(len(rough), bool)
     in_doubt = np.argsort(np.abs(rough - np.percentile(rough, share)))[:_FIRST_REDONE]
     while len(in_doubt):

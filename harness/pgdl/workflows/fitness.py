@@ -61,6 +61,9 @@ def assess(network: Network, data: Data, *, scale_given: bool) -> Fitness:
     fed = conform(network, scaled(data, scaling))
     sample = fed.sample(sample_size(network))
     predicted = network.logits(sample.inputs).argmax(axis=1)
+    if _guesses(predicted, sample.y) and len(sample) < min(SAMPLES, 5 * network.classes):
+        sample = fed.sample(min(SAMPLES, 5 * network.classes))  # a wrong order shows only where classes recur
+        predicted = network.logits(sample.inputs).argmax(axis=1)
     return Fitness(
         accuracy=float(np.mean(predicted == sample.y)),
         counted=len(sample),
