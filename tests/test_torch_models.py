@@ -238,3 +238,46 @@ def test_large_products_have_the_derivatives_of_small_ones(monkeypatch):
         results.append([*net.loss_gradients(data), *net.hessian_times(data, net.parameters)])
     for plain, fast in zip(*results, strict=True):
         np.testing.assert_allclose(fast, plain, atol=1e-6)
+
+
+class Tabular(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = nn.Embedding(5, 2), nn.Linear(7, 3)
+
+    def forward(self, categories, numbers):
+        return self.head(torch.cat([self.table(categories).flatten(1), numbers], 1))
+
+
+class InOneRow(Tabular):
+    def forward(self, x):
+        return super().forward(x[:, :2].long(), x[:, 2:])
+
+
+class Padded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.head = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), nn.Linear(4, 3)
+
+    def forward(self, steps, padding_mask):
+        return self.head(self.encoder(steps, src_key_padding_mask=padding_mask)[:, 0])
+
+
+@pytest.mark.parametrize("kind", [Tabular, InOneRow, Padded])
+def test_each_input_gets_the_type_that_it_is_meant_to_have(kind):
+    torch.manual_seed(0)
+    categories, numbers = torch.randint(5, (6, 2)), torch.randn(6, 3)
+    inputs = {
+        Tabular: [categories, numbers],
+        InOneRow: [torch.cat([categories, numbers], 1)],
+        Padded: [torch.randn(6, 5, 4), torch.arange(5) > torch.arange(6)[:, None]],
+    }[kind]
+    module = kind().eval()
+    net = pgdl.Network(module, input_shape=[tuple(x.shape[1:]) for x in inputs])
+    arrays = [x.numpy() for x in inputs]
+    np.testing.assert_allclose(net.logits(arrays if arrays[1:] else arrays[0]), module(*inputs).detach(), atol=1e-5)
+
+
+def test_ids_that_the_module_casts_keep_their_vocabulary():
+    module = Written(lambda x, table: table(x.long()).mean(1), nn.Embedding(9, 3))
+    assert pgdl.Network(module, input_shape=(4,)).inputs[0].vocabulary == 9

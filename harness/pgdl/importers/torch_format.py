@@ -1,6 +1,7 @@
 """The importer of live PyTorch modules."""
 
 import inspect
+import itertools
 import math
 import sys
 from collections.abc import Iterator
@@ -21,33 +22,42 @@ BACKEND = "torch"
 def pgdl_import_model(model: Any, input_shapes: tuple[Shape, ...]) -> Lowered | None:
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         return None
-    from pgdl.importers.torch_models.lowering import fault_on, lower_module
+    from pgdl.importers.torch_models.lowering import fault_on, lower_module, vocabulary_of
 
     if not input_shapes:
         raise InputError("a PyTorch module does not fix the shape of its input. Pass input_shape, as in (3, 32, 32).")
     readings = list(_readings(model, input_shapes))
     that_run = (inputs for inputs in readings if fault_on(model, inputs) is None)
-    return lower_module(model, next(that_run, readings[0]))  # if none runs, the likeliest gives the error
+    with_ids = [inputs for inputs in readings if inputs[0].dtype == "int64"]
+    likeliest = with_ids[0] if with_ids and vocabulary_of(model) else readings[0]  # if none runs, this gives the error
+    return lower_module(model, next(that_run, likeliest))
 
 
 def _readings(module: Any, shapes: tuple[Shape, ...]) -> Iterator[list["TorchInput"]]:
-    """The ways in which data of these shapes may be meant for the module, the likeliest first."""
+    """The ways in which data of these shapes may be meant for the module. The first that runs is taken."""
     from pgdl.importers.torch_models.lowering import TorchInput
 
     names = _input_names(module, len(shapes))
-    looks_up = any(hasattr(part, "num_embeddings") for part in module.modules())
-    dtypes = ["int64", "float32"] if looks_up else ["float32", "int64"]  # it may index a table of its own
-    if len(shapes) == 1:
-        for dtype in dtypes:
-            yield from ([TorchInput(names[0], shape, dtype)] for shape in _layouts(shapes[0]))
-        return
-    for ids in range(len(shapes) if looks_up else 0, -1, -1):  # so many of the inputs are ids: the first, or the last
-        kinds = ["int64"] * ids + ["float32"] * (len(shapes) - ids)
-        for ordered in (kinds, kinds[::-1]):
-            yield [
-                TorchInput(name, _layouts(shape)[0], dtype)
-                for name, shape, dtype in zip(names, shapes, ordered, strict=True)
-            ]
+    layouts = [[layout] for layout in _layouts(shapes[0])] if len(shapes) == 1 else [[_layouts(s)[0] for s in shapes]]
+    is_mask = [name.lower().endswith("mask") and len(shape) == 1 for name, shape in zip(names, shapes, strict=True)]
+    for dtypes in dict.fromkeys(_dtypes(is_mask)):
+        for layout in layouts:
+            yield [TorchInput(*described) for described in zip(names, layout, dtypes, strict=True)]
+
+
+def _dtypes(is_mask: list[bool]) -> Iterator[tuple[str, ...]]:
+    """A type for each input, in an order such that the wrong type fails before it can mislead.
+
+    An embedding refuses floats, but most arithmetic takes integers, for which real features would be rounded. So the
+    fewest inputs are ids: the first, or the last. Attention adds a mask of floats to its scores, so masks are
+    tried as truth values first.
+    """
+    others = is_mask.count(False)
+    for ids in range(others + 1):
+        kinds = ["int64"] * ids + ["float32"] * (others - ids)
+        for ordered, mask_dtype in itertools.product((kinds, kinds[::-1]), ("bool", "int64", "float32")):
+            remaining = iter(ordered)
+            yield tuple(mask_dtype if mask else next(remaining) for mask in is_mask)
 
 
 def _input_names(module: Any, count: int) -> list[str]:

@@ -117,7 +117,7 @@ def _own_output(module: torch.nn.Module, inputs: Sequence[Input], probes: Sequen
         (probe.movedim(1, -1) if given.channels_moved else probe).float().numpy()
         for probe, given in zip(probes, inputs, strict=True)
     ]
-    whole_numbers = not all(probe.is_floating_point() for probe in probes) or _vocabulary(module) is not None
+    whole_numbers = not all(probe.is_floating_point() for probe in probes) or vocabulary_of(module) is not None
     return finishing.OwnOutput(batches, output.numpy(), whole_numbers=whole_numbers)
 
 
@@ -140,7 +140,7 @@ def _feeds_convolution(module: torch.nn.Module, shape: Shape) -> bool:
 
 
 def _probes(module: torch.nn.Module, inputs: Sequence[TorchInput]) -> list[Tensor]:
-    rng, vocabulary, probes = np.random.default_rng(0), _vocabulary(module), []
+    rng, vocabulary, probes = np.random.default_rng(0), vocabulary_of(module), []
     for given in inputs:
         if "mask" in given.name:
             batch = np.minimum(finishing.id_probes(given.shape, 2, rng), 1)
@@ -152,9 +152,10 @@ def _probes(module: torch.nn.Module, inputs: Sequence[TorchInput]) -> list[Tenso
     return probes
 
 
-def _vocabulary(module: torch.nn.Module) -> int | None:
-    tables = [part for part in module.modules() if isinstance(part, torch.nn.Embedding | torch.nn.EmbeddingBag)]
-    return min((table.num_embeddings for table in tables), default=None)
+def vocabulary_of(module: torch.nn.Module) -> int | None:
+    """The rows of its smallest embedding; None if it has none."""
+    sizes = (getattr(part, "num_embeddings", None) for part in module.modules())
+    return min((size for size in sizes if isinstance(size, int)), default=None)
 
 
 def _dtype(given: TorchInput) -> torch.dtype:

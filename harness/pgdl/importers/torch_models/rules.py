@@ -119,6 +119,8 @@ def _embedding(work: Translation, node: fx.Node) -> Held | None:
         return _fixed_embedding(work, node, table, ids)
     if not _has_own_rows(ids):
         return None
+    if name_of(ids.target) in ("to", "_to_copy") and ids.all_input_nodes[0] in work.program.inputs:
+        ids = ids.all_input_nodes[0]  # a lookup makes its own integers, and the input keeps its vocabulary
     held = work.site(ids)
     layout = SiteLayout((*held.layout.order, len(held.layout.order)))
     lookup = Lookup.of(shape_for_one(table), work.draft.nodes[held.node].shape)
