@@ -135,3 +135,43 @@ def test_scikit_learns_logistic_regression_gives_its_log_odds(tmp_path, classes,
     scores = ((x - [1, -2]) * [0.5, 0.25]) @ kernel.T + bias
     np.testing.assert_allclose(net.logits(x), scores * [0, 1] if classes == 2 else scores, atol=1e-5)
     assert len(net.layers) == 1
+
+
+def test_a_row_of_ids_and_features_keeps_its_fractions(tmp_path):
+    graph = """(float[n, 3] x) => (float[n, 3] y) {
+        whole = Cast<to = 7>(x)
+        ids = Gather<axis = 1>(whole, first)
+        rows = Gather(table, ids)
+        mixed = MatMul(x, kernel)
+        y = Add(rows, mixed)
+    }"""
+    path, x = save(tmp_path, graph, first=0, table=normal(4, 3), kernel=normal(3, 3)), normal(4, 3)
+    x[:, 0] = range(4)
+    np.testing.assert_allclose(pgdl.load_network(path).logits(x), by_onnxruntime(path, x), atol=1e-5)
+
+
+def test_large_constants_are_refused_if_the_output_needs_them_and_else_never_computed(tmp_path):
+    graph = """(float[n, 3] x) => (float[n, 3] y) {
+        large = ConstantOfShape(size)
+        total = ReduceSum(large)
+        y = Add(x, total)
+    }"""
+    with pytest.raises(pgdl.InputError, match="onnx: the constants that its graph computes pass the limit"):
+        open_onnx(save(tmp_path, graph, size=[2**27]), ())
+    module, _ = open_onnx(save(tmp_path, graph.replace("x, total", "x, x"), size=[2**50]), ())
+    np.testing.assert_array_equal(module(torch.ones(1, 3)), [[2, 2, 2]])
+
+
+@pytest.mark.parametrize(("numbers", "message"), [(2**28 + 1, "weights pass the limit"), (2**27, "limit of 2 GB")])
+def test_external_data_is_counted_before_it_is_read(tmp_path, numbers, message):
+    path = save(tmp_path, "(double[n, 3] x) => (double[n, 3] y) { y = Sum(x, a, b) }")
+    model = onnx.load(path)
+    for name in "ab":
+        tensor = model.graph.initializer.add(name=name, dims=[numbers], data_type=onnx.TensorProto.DOUBLE)
+        tensor.data_location = tensor.EXTERNAL
+        tensor.external_data.add(key="location", value="holes")
+    path.write_bytes(model.SerializeToString())
+    with (tmp_path / "holes").open("wb") as file:
+        file.truncate(8 * numbers)
+    with pytest.raises(pgdl.InputError, match=message):
+        open_onnx(path, ())

@@ -3,16 +3,20 @@
 PyTorch writes an `If` for a `squeeze`, and tf2onnx a `Loop` for a recurrent layer that it does not recognize.
 """
 
-import itertools
+import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from pgdl.errors import InputError
 from pgdl.importers.onnx_files.operators import OPERATORS, STACK
+from pgdl.importers.onnx_files.reading import MAX_NODES
 from pgdl.importers.onnx_files.recurrent import hidden_product
 from pgdl.importers.onnx_files.steps import Body, Step
+
+TOO_MANY_NODES = f"with its loops written out, its graph passes the limit of {MAX_NODES:,} nodes."
 
 
 def written_out(step: Step, value_of: Callable[[str], Any]) -> Iterator[Step]:
@@ -33,11 +37,15 @@ def _loop(step: Step, value_of: Callable[[str], Any]) -> Generator[Step, None, l
     heeds_condition = bool(condition)
     if not heeds_condition:
         yield _constant(condition := f"{step.outputs[0]} condition", torch.tensor(True))
-    for number in range(value_of(most_rounds)) if most_rounds else itertools.count():
+    rounds, first_condition = value_of(most_rounds) if most_rounds else sys.maxsize, condition
+    for number in range(rounds):
         if heeds_condition and not value_of(condition):
             break
         yield _constant(counter := f"{step.outputs[0]} round {number}", torch.tensor(number))
         condition, *results = yield from body.once([counter, condition, *carried])
+        never_breaks = not heeds_condition or condition == first_condition
+        if never_breaks and rounds > MAX_NODES:
+            raise InputError(TOO_MANY_NODES)
         collected.append(results[len(carried) :])
         carried = results[: len(carried)]
     stacked = []

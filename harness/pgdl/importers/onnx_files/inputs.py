@@ -14,6 +14,7 @@ from pgdl.importers.onnx_files.operators import torch_type
 from pgdl.network.importing import Shape
 
 _LARGEST_PROBES = 2**27  # numbers in one batch of one input
+_READERS_OF_IDS = ("Cast", "Equal", "Greater", "Less", "Shape")  # any other may need the fractions of a float
 
 
 @dataclass(frozen=True)
@@ -101,12 +102,14 @@ def _filled(name: str, shape: list[int], data_shape: Shape, *, channels_last: bo
 
 def _dtype(declared: onnx.ValueInfoProto, model: onnx.ModelProto) -> torch.dtype:
     """What the graph casts it to, if it does: Keras's ids are floats, and some pixels are bytes."""
-    casts = [node for node in model.graph.node if node.op_type == "Cast" and node.input[0] == declared.name]
+    readers = [node for node in model.graph.node if declared.name in node.input]
+    casts = [node for node in readers if node.op_type == "Cast"]
     targets = {torch_type(attribute.i) for node in casts for attribute in node.attribute if attribute.name == "to"}
     element = declared.type.tensor_type.elem_type
     if element == onnx.TensorProto.UINT8 and len(declared.type.tensor_type.shape.dim) > 2:
         return torch.float32
-    return torch.int64 if torch.int64 in targets else torch_type(element)
+    holds_only_ids = torch.int64 in targets and all(node.op_type in _READERS_OF_IDS for node in readers)
+    return torch.int64 if holds_only_ids else torch_type(element)
 
 
 def _has_channels_last(shape: list[int], model: onnx.ModelProto) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pgdl.importers.onnx_files.inputs import OnnxInput
 from pgdl.importers.onnx_files.operators import EMBEDDING, LINEAR, SELECT
 from pgdl.importers.onnx_files.rehearsal import Growing, Rehearsed
 from pgdl.importers.onnx_files.steps import Step
@@ -21,19 +22,23 @@ _TRAINED |= {f"{kind}Normalization": (1, 2) for kind in ("Batch", "Layer", "Inst
 
 
 class OnnxModule(torch.nn.Module):
-    """It takes images with their channels first; those named in `channels_last` are turned round for the graph."""
+    """It takes images with their channels first; they are turned round for a graph that takes them last."""
 
-    def __init__(self, rehearsed: Rehearsed, inputs: Sequence[str], channels_last: Sequence[str]) -> None:
+    def __init__(self, rehearsed: Rehearsed, inputs: Sequence[OnnxInput]) -> None:
         super().__init__()
         constants, self._output = dict(rehearsed.sequence.constants), rehearsed.sequence.output
         steps = [_as_layer(step, constants) for step in rehearsed.sequence.steps]
         self._steps = _with_biases(steps, constants, rehearsed.shapes)
-        self._inputs, self._channels_last = tuple(inputs), tuple(channels_last)
+        self._inputs = tuple(one.name for one in inputs)
+        self._channels_last = tuple(one.name for one in inputs if one.channels_last)
         self._attributes: dict[str, str] = {}  # under which each constant is kept
         for step in self._steps:
             for position, name in enumerate(step.inputs):
                 if name in constants and name not in self._attributes:
                     self._keep(name, constants[name], trained=position in _TRAINED.get(step.kind, ()))
+        tables = [constants[step.inputs[1]] for step in self._steps if step.kind == "Embedding"]
+        if tables and all(one.dtype.is_floating_point for one in inputs):
+            self.num_embeddings = min(map(len, tables))  # some columns are ids, so the lowering must probe with ids
         # The lowering tells architectures apart by a module's plain attributes.
         self.architecture = repr([(step.kind, step.inputs, step.settings) for step in self._steps])
         self.eval()

@@ -1,6 +1,7 @@
 """From an ONNX file to a PyTorch module that is known to give what onnxruntime gives."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from pgdl.importers.onnx_files.classical import unzip_outputs
 from pgdl.importers.onnx_files.inputs import OnnxInput, inputs_of
 from pgdl.importers.onnx_files.module import OnnxModule
 from pgdl.importers.onnx_files.operators import OPERATORS, torch_type
-from pgdl.importers.onnx_files.reading import read_model
+from pgdl.importers.onnx_files.reading import drop_unused_nodes, read_model
 from pgdl.importers.onnx_files.rehearsal import Mismatch, rehearse
 from pgdl.importers.onnx_files.steps import Step, StepSequence
 from pgdl.importers.torch_models.lowering import TorchInput
@@ -32,8 +33,11 @@ def open_onnx(path: Path, data_shapes: Sequence[Shape]) -> tuple[OnnxModule, lis
     try:
         model = read_model(path)
         unzip_outputs(model.graph)
-        output = _output(model)
-        sequence, inputs = StepSequence.of(model, output.name), inputs_of(model, output, data_shapes)
+        output = copy.copy(_output(model))
+        model.graph.ClearField("output")
+        model.graph.output.append(output)
+        drop_unused_nodes(model.graph)
+        sequence, inputs = StepSequence.of(model), inputs_of(model, output, data_shapes)
         module = _module(model, _with_batch_first(sequence, inputs), inputs)
     except InputError as error:
         names_file = str(error).startswith(str(path.parent))
@@ -69,8 +73,7 @@ def _checked_module(
     model: onnx.ModelProto, sequence: StepSequence, inputs: list[OnnxInput], fixed_batch: int | None
 ) -> OnnxModule:
     examples = {one.name: torch.empty(one.shape, dtype=one.dtype, device="meta") for one in inputs}
-    turned = [one.name for one in inputs if one.channels_last]
-    module = OnnxModule(rehearse(sequence, examples, fixed_batch), list(examples), turned)
+    module = OnnxModule(rehearse(sequence, examples, fixed_batch), inputs)
     batch = inputs[0].batch or 1
     count = batch * math.ceil(_PROBES / batch)  # onnxruntime must have whole batches
     probes = {one.name: one.probe(count) for one in inputs}

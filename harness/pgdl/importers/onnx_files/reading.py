@@ -2,10 +2,11 @@
 
 import copy
 import graphlib
+import math
 import mmap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from google.protobuf.message import Message
 
@@ -14,7 +15,7 @@ from pgdl.importers.torch_extra import MAX_NUMBERS, file_within
 from pgdl.importers.unreadable import describe_damage
 
 if TYPE_CHECKING:
-    from onnx import ModelProto, NodeProto
+    from onnx import GraphProto, ModelProto, NodeProto
 
 MAX_NODES = 50_000
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
@@ -24,12 +25,12 @@ _EXTERNAL_MARK = b"\x0a\x08location"  # the key under which a tensor names its f
 
 def external_files(path: Path) -> list[Path]:
     """The other files in which the model keeps weights. Most have none, which shows without parsing them."""
-    if not path.stat().st_size:
+    if not 0 < path.stat().st_size <= MAX_BYTES:  # it will be refused
         return []
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
         if contents.find(_EXTERNAL_MARK) < 0:
             return []
-    names = {_external(tensor)["location"] for tensor in _external_tensors(_parse(path))}
+    names = {_place(tensor)["location"] for tensor in _tensors_in(_parse(path)) if _is_external(tensor)}
     return [file_within(path.parent, name, path) for name in sorted(names)]
 
 
@@ -39,12 +40,10 @@ def read_model(path: Path) -> "ModelProto":
     import onnx.version_converter
 
     model = _parse(path)
-    room = min(4 * MAX_NUMBERS, MAX_BYTES) - path.stat().st_size
-    for tensor in _external_tensors(model):
-        tensor.raw_data = contents = _read_external(path, _external(tensor), room)
-        room -= len(contents)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+    tensors = list(_tensors_in(model))
+    if sum(math.prod(tensor.dims) for tensor in tensors) > MAX_NUMBERS:
+        raise InputError(f"{path}: its weights pass the limit of {MAX_NUMBERS:,} numbers.")
+    _read_external_data(path, list(filter(_is_external, tensors)))
     if _count_nodes(model) > MAX_NODES:
         raise InputError(f"{path}: its graph passes the limit of {MAX_NODES:,} nodes.")
     if model.functions:
@@ -68,6 +67,19 @@ def names_read(node: "NodeProto") -> Iterator[str]:
         own.update(name for inner in graph.node for name in inner.output)
         read = {name for inner in graph.node for name in names_read(inner)} | {one.name for one in graph.output}
         yield from sorted(read - own)
+
+
+def drop_unused_nodes(graph: "GraphProto") -> None:
+    """Those that no output needs, in subgraphs too. onnxruntime would run them, whatever they cost."""
+    needed = {one.name for one in graph.output}
+    for number, node in reversed(list(enumerate(graph.node))):
+        if not needed.intersection(node.output):
+            del graph.node[number]
+            continue
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                drop_unused_nodes(attribute.g)
+        needed.update(filter(None, names_read(node)))
 
 
 def _parse(path: Path) -> "ModelProto":
@@ -108,23 +120,47 @@ def _count_nodes(model: "ModelProto") -> int:
     return count
 
 
-def _external_tensors(message: Any) -> Iterator[Any]:
+def _tensors_in(message: Any) -> Iterator[Any]:
     """Wherever they lie: in the graph, in attributes, in subgraphs or in functions."""
     if message.DESCRIPTOR.name == "TensorProto":
-        if message.data_location == message.EXTERNAL:
-            yield message
+        yield message
         return
     for field, value in message.ListFields():
         if field.message_type and field.message_type.name != "ValueInfoProto":
             for inner in [value] if isinstance(value, Message) else value:
-                yield from _external_tensors(inner)
+                yield from _tensors_in(inner)
 
 
-def _external(tensor: Any) -> dict[str, str]:
+def _is_external(tensor: Any) -> bool:
+    return bool(tensor.data_location == tensor.EXTERNAL)
+
+
+def _place(tensor: Any) -> dict[str, str]:
     return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
 
 
-def _read_external(path: Path, place: dict[str, str], room: int) -> bytes:
+class _Stretch(NamedTuple):
+    """The bytes of one tensor, in a file of external data."""
+
+    file: Path
+    start: int
+    length: int
+
+
+def _read_external_data(path: Path, tensors: list[Any]) -> None:
+    """Into the tensors, once all of it is known to be there and within the limit."""
+    stretches = [_stretch(path, _place(tensor)) for tensor in tensors]
+    if path.stat().st_size + sum(stretch.length for stretch in stretches) > MAX_BYTES:
+        raise InputError(f"{path}: with its external data, it is larger than the limit of 2 GB.")
+    for tensor, stretch in zip(tensors, stretches, strict=True):
+        with stretch.file.open("rb") as file:
+            file.seek(stretch.start)
+            tensor.raw_data = file.read(stretch.length)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+
+def _stretch(path: Path, place: dict[str, str]) -> _Stretch:
     store = file_within(path.parent, place["location"], path)
     if not store.is_file():
         raise InputError(f"{path}: keeps weights in {place['location']}, which is missing. Put that file beside it.")
@@ -132,8 +168,4 @@ def _read_external(path: Path, place: dict[str, str], room: int) -> bytes:
     length = int(place.get("length", size - start))
     if min(start, length) < 0 or start + length > size:
         raise InputError(f"{store}: is shorter than {path.name} says. Download or save both again.")
-    if length > room:
-        raise InputError(f"{path}: its weights pass the limit of 2 GB.")
-    with store.open("rb") as file:
-        file.seek(start)
-        return file.read(length)
+    return _Stretch(store, start, length)

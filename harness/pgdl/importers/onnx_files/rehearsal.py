@@ -14,13 +14,15 @@ import torch
 from torch import Tensor
 
 from pgdl.errors import InputError
-from pgdl.importers.onnx_files.control_flow import written_out
+from pgdl.importers.onnx_files.control_flow import TOO_MANY_NODES, written_out
 from pgdl.importers.onnx_files.operators import OPERATORS, gather_in_each
 from pgdl.importers.onnx_files.reading import MAX_NODES
 from pgdl.importers.onnx_files.steps import Step, StepSequence
 from pgdl.importers.torch_extra import MAX_NUMBERS
 
 _MAX_NUMBERS_PER_EXAMPLE = 2**31  # in all the results of the graph's nodes
+# Exporters compute constants by turning and casting weights, so a small file has no need of large ones.
+_CONSTANTS_PER_STORED_NUMBER, _SPARE_CONSTANTS = 16, 2**26
 _READ_SHAPES = ("Shape", "Size")
 _RESHAPES = ("Reshape", "Flatten", "Squeeze")
 
@@ -53,6 +55,8 @@ def rehearse(sequence: StepSequence, examples: Mapping[str, Tensor], fixed_batch
     for step in sequence.steps:
         try:
             rehearsal.add(step)
+        except InputError:  # a limit, which no other size of batch would meet
+            raise
         except (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
             raise Mismatch(f"its {step.kind} node {step.outputs[0]!r} cannot be run ({cause}).") from None
@@ -69,11 +73,13 @@ class _Rehearsal:
         )
         self._steps: list[Step] = []
         self._computed_numbers = self._numbers_per_example = self._nodes = 0
+        stored = sum(tensor.numel() for tensor in sequence.constants.values())
+        self._max_computed_numbers = min(MAX_NUMBERS, _CONSTANTS_PER_STORED_NUMBER * stored + _SPARE_CONSTANTS)
 
     def add(self, step: Step) -> None:
         self._nodes += 1
         if self._nodes > MAX_NODES:
-            raise InputError(f"with its loops written out, its graph passes the limit of {MAX_NODES:,} nodes.")
+            raise InputError(TOO_MANY_NODES)
         if step.bodies:
             for inner in written_out(step, self._known_value):
                 self.add(inner)
@@ -135,8 +141,10 @@ class _Rehearsal:
 
     def _fold(self, step: Step, small: dict[str, Any], large: dict[str, Any], numbers: int) -> None:
         self._computed_numbers += numbers
-        if self._computed_numbers > MAX_NUMBERS:
-            raise ValueError(f"the graph's constants pass the limit of {MAX_NUMBERS:,} numbers")
+        if self._computed_numbers > self._max_computed_numbers:
+            raise InputError(
+                f"the constants that its graph computes pass the limit of {self._max_computed_numbers:,} numbers."
+            )
         results = step.call(self._small, small)
         operands = [*filter(None, step.inputs), *step.computed_settings.values()]
         self._large |= results if all(map(self._is_constant, operands)) else step.call(self._large, large)

@@ -1,7 +1,7 @@
 """An ONNX graph as a list of calls of PyTorch functions."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,22 +54,18 @@ class Body:
     outputs: tuple[str, ...]
 
     @classmethod
-    def of(cls, graph: onnx.GraphProto, outputs: Sequence[str], opset: int) -> "Body":
-        """Only what those outputs need."""
-        needed, nodes = set(outputs), []
-        for node in reversed(standard_nodes(graph)):
-            if needed.intersection(node.output) - {""}:
-                nodes.append(node)
-                needed.update(names_read(node))
+    def of(cls, graph: onnx.GraphProto, opset: int) -> "Body":
+        nodes, outputs = standard_nodes(graph), tuple(one.name for one in graph.output)
         _refuse_unknown(nodes)
+        needed = {*outputs, *(name for node in nodes for name in names_read(node))}
         constants = {tensor.name: _as_tensor(tensor) for tensor in graph.initializer if tensor.name in needed}
         steps = []
-        for node in reversed(nodes):
+        for node in nodes:
             if node.op_type == "Constant":
                 constants[node.output[0]] = torch.as_tensor(_value(node.attribute[0]))
             else:
                 steps.append(_control_step(node, opset) if node.op_type in _CONTROL_FLOW else _step(node, opset))
-        return cls(steps, constants, tuple(one.name for one in graph.input), tuple(outputs))
+        return cls(steps, constants, tuple(one.name for one in graph.input), outputs)
 
 
 @dataclass(frozen=True)
@@ -79,9 +75,10 @@ class StepSequence:
     output: str
 
     @classmethod
-    def of(cls, model: onnx.ModelProto, output: str) -> "StepSequence":
-        body = Body.of(model.graph, [output], opset_of(model))
-        return cls(body.steps, body.constants, output)
+    def of(cls, model: onnx.ModelProto) -> "StepSequence":
+        """Of a model with one output."""
+        body = Body.of(model.graph, opset_of(model))
+        return cls(body.steps, body.constants, body.outputs[0])
 
 
 def _refuse_unknown(nodes: list[onnx.NodeProto]) -> None:
@@ -100,7 +97,7 @@ def _refuse_unknown(nodes: list[onnx.NodeProto]) -> None:
 
 def _control_step(node: onnx.NodeProto, opset: int) -> Step:
     """It is never called: the rehearsal writes it out."""
-    bodies = {one.name: Body.of(one.g, [output.name for output in one.g.output], opset) for one in node.attribute}
+    bodies = {one.name: Body.of(one.g, opset) for one in node.attribute}
     return Step(node.op_type, OPERATORS["Identity"], tuple(node.input), tuple(node.output), bodies=bodies)
 
 
