@@ -227,6 +227,24 @@ def test_a_vision_transformers_parts_keep_their_layers_and_its_copy_what_was_ada
     np.testing.assert_allclose(LOGITS(net.model(x)), model(x)["p"], atol=1e-6)
 
 
+class StepsAsExamples(layers.Layer):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.dense = layers.Dense(2, "relu")
+
+    def call(self, x):
+        return ops.reshape(self.dense(ops.reshape(x, (-1, 3))), (-1, 8))
+
+
+@pytest.mark.parametrize("in_a_layer", [True, False])
+def test_steps_that_are_merged_into_the_batch_leave_no_site_of_a_wrong_shape(in_a_layer):
+    inputs, merging = keras.Input((4, 3)), StepsAsExamples()
+    model = keras.Model(inputs, layers.Dense(3)(merging(inputs) if in_a_layer else merging.call(inputs)))
+    net, x = pgdl.Network(model), RNG.normal(size=(5, 4, 3)).astype(np.float32)
+    assert [site.shape for site in net.graph.sites] == [(4, 3), *[(8,)] * in_a_layer, (3,)]
+    np.testing.assert_allclose(net.logits(x), model(x), atol=1e-6)
+
+
 def test_a_copy_that_would_differ_is_refused():
     class Scaling(layers.Layer):
         factor = 1

@@ -52,6 +52,7 @@ class Walk:
         self.draft = draft
         self.forces_training = False  # the model asks a layer for training mode, which we overrule
         self._positions = {id(variable): position for position, variable in enumerate(model.weights)}
+        self._examples = len(inputs[0])
         self._nodes: dict[int, int] = {}
         self._alive: list[Tensor] = []  # an id stands for a tensor only while that tensor lives
         for tensor, node in zip(inputs, draft.starts, strict=True):
@@ -81,6 +82,7 @@ class Walk:
             opened = [self.call(operation.layer, (inputs[0],), {})]  # it maps the last axis with or without the wrapper
         result = operation(*args, **kwargs)
         made = _RealCall(operation, args, kwargs, masks, tree.flatten(result))
+        self._require_rows(made)
         nodes = list(map(self.node_of, opened)) if opened else self._own_nodes(made, name) or self._keras_nodes(made)
         for number, (output, node) in enumerate(zip(made.outputs, nodes, strict=True)):
             self._note(output, node)
@@ -89,11 +91,17 @@ class Walk:
                 self._note(mask, self._mask_node(made, number, opened and dialects.get_keras_mask(opened[number])))
         return result
 
+    def _require_rows(self, call: _RealCall) -> None:
+        """A site has a row for each example, or one for all. Code that merges the batch with an axis stays closed."""
+        for output in call.outputs:
+            if _dtype(output) == "float32" and len(output.shape) > 1 and output.shape[0] not in (1, self._examples):
+                raise NotImplementedError(f"{call.operation.name} gives no row for each example")
+
     def _follow(self, inside: opening.Inside, inputs: list[Tensor]) -> Any:
         real = {id(symbol): tensor for symbol, tensor in zip(inside.inputs, inputs, strict=True)}
         for lookup in inside.fixed_lookups:
             if keras.ops.is_tensor(lookup.result) and not keras.backend.is_keras_tensor(lookup.ids):
-                real[id(lookup.result)] = self._fixed_lookup(lookup, len(inputs[0]))
+                real[id(lookup.result)] = self._fixed_lookup(lookup)
 
         def known(item: Any) -> Any:
             return real.get(id(item), item)
@@ -121,10 +129,10 @@ class Walk:
             for tensor in inputs:  # attention takes the masks off its inputs, and the real call is still to come
                 dialects.set_keras_mask(tensor, masks.get(id(tensor)))
 
-    def _fixed_lookup(self, lookup: opening.FixedLookup, examples: int) -> Tensor:
+    def _fixed_lookup(self, lookup: opening.FixedLookup) -> Tensor:
         ids = dialects.to_array(lookup.ids).astype(np.int32)
         ids = ids[0] if ids.ndim > 1 and len(ids) == 1 else ids
-        repeated = keras.ops.convert_to_tensor(np.broadcast_to(ids, (examples, *ids.shape)))
+        repeated = keras.ops.convert_to_tensor(np.broadcast_to(ids, (self._examples, *ids.shape)))
         node = Node("positions", "other", Repeat(Constant.of(ids)), (0,), ids.shape, dtype="int32")
         self._note(repeated, self.draft.add(node))
         return self.call(lookup.layer, (repeated,), {})
