@@ -21,7 +21,7 @@ def config_file(folder, entries, shape):
 def test_keras_2_spellings(tmp_path):
     entries = [
         {"layer_name": "Convolution2D", "filters": "4", "kernel_size": [3.0, 3.0], "input_shape": [8, 8, 3]},
-        {"layer_name": "BatchNormalization", "axis": [3], "fused": True, "renorm": False},
+        {"layer_name": "BatchNormalization", "axis": [3], "fused": True, "renorm": False, "beta_initializer": "mine"},
         {"layer_name": "LeakyReLU", "alpha": 0.25},
         {"layer_name": "DepthwiseConv2D", "kernel_size": 1, "groups": 1, "kernel_initializer": "glorot_uniform"},
         {"layer_name": "GlobalAvgPool2D"},

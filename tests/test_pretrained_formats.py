@@ -192,6 +192,7 @@ def without(part):
         ("bert", {"intermediate_size": 9}, None, "other shapes"),
         ("bert", {}, without("classifier"), "lack classifier"),
         ("timm", {}, without("fc."), "lack fc"),
+        ("timm", {"num_classes": 0}, without("fc."), "no classifier"),
         ("timm", {"model_args": {"num_classes": 4}}, None, "other shapes"),
         ("timm", {"model_args": {"num_classes": 10**6}}, None, "far larger"),
         ("timm", {"architecture": "local-dir:elsewhere"}, None, "no architecture"),

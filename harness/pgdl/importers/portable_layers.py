@@ -1,5 +1,6 @@
 """The Keras 2 layers and arguments that compute exactly the same in Keras 3."""
 
+import contextlib
 import inspect
 import re
 from collections import Counter
@@ -67,10 +68,11 @@ def keras3_layer(name: str, arguments: dict[str, Any], seen: Counter[str]) -> An
         kept["negative_slope"] = kept.pop("alpha")
     if spelled == "BatchNormalization" and isinstance(kept.get("axis"), list):
         (kept["axis"],) = kept["axis"]
-    # For code that clones the model, an initializer given by its name is kept.
+    # For code that clones the model, an initializer given by its name is kept, if Keras knows that name.
     for key in inspect.signature(kind).parameters:
         if key.endswith(TRAINING_ONLY) and isinstance(arguments.get(key), str):
-            kept[key] = arguments[key]
+            with contextlib.suppress(ValueError):
+                kept[key] = getattr(keras, f"{key.rpartition('_')[2]}s").get(arguments[key])
     stem = re.sub("(?<=[a-z])(?=[A-Z][a-z])|(?<=Leaky)", "_", spelled).lower()
     kept["name"] = f"{stem}_{seen[spelled]}" if seen[spelled] else stem
     seen[spelled] += 1

@@ -34,6 +34,8 @@ def read_model(folder: Path) -> torch.nn.Module:
         recorded = {"num_classes": settings.get("num_classes"), "global_pool": config.get("global_pool")}
         arguments = recorded | _arguments(folder, config)
         model: torch.nn.Module = timm.create_model(_architecture(folder, config), pretrained_cfg=settings, **arguments)
+    if getattr(model, "num_classes", None) == 0:
+        raise InputError(f"{folder}: has no classifier, and gives features. Give a model that was trained on classes.")
     wanted = model.state_dict()
     require_complete(
         folder,
