@@ -153,13 +153,19 @@ function drawRanking() {
     type: "scatter", mode: "markers", text: rows.map((row) => plain(row.model)),
     marker: { size: 8, color: rows.map((row) => (row.status === "ok" ? BLUE : "#c2553a")) },
   };
-  draw("values", [{ ...marks, x: values, y: rows.map((_, i) => i) }], {
-    height: 110 + 18 * rows.length, xaxis: valueAxis(values),
+  const areErrors = rows.every((row, i) => row.error !== null && row.error === values[i]);
+  const axis = () => (areErrors ? { title: { text: "estimated error" }, tickformat: ".1~%", automargin: true, zeroline: false } : valueAxis(values));
+  const intervals = {
+    visible: areErrors, thickness: 1, width: 0, color: BLUE,
+    array: rows.map((row) => row.error_high - row.error), arrayminus: rows.map((row) => row.error - row.error_low),
+  };
+  draw("values", [{ ...marks, x: values, y: rows.map((_, i) => i), error_x: intervals }], {
+    height: 110 + 18 * rows.length, xaxis: axis(),
     yaxis: { ...ticks(rows.map((row) => row.model)), range: [rows.length, -1], zeroline: false },
   });
   if (data.test_accuracy) {
     draw("scatter", [{ ...marks, x: rows.map((row) => data.test_accuracy[row.model]), y: values }], {
-      height: 380, xaxis: { title: { text: "test accuracy" } }, yaxis: valueAxis(values),
+      height: 380, xaxis: { title: { text: "test accuracy" }, tickformat: ".1~%" }, yaxis: axis(),
     });
   }
 }
