@@ -164,7 +164,7 @@ def test_rank_and_pnml_say_what_was_declared(saved, tmp_path):
 
 
 def test_tables_that_are_not_plainly_text(saved):
-    with pytest.raises(pgdl.InputError, match="Leave out the others with --ignore"):
+    with pytest.raises(pgdl.InputError, match="leave out any others with --ignore"):
         pgdl.load_data(pd.DataFrame({"text": TEXTS, "stars": range(6), "label": LABELS}))
     with pytest.raises(pgdl.InputError, match="takes images"):
         load_network_for(saved / "timm", pgdl.load_data((TEXTS, LABELS)))
