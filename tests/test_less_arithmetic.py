@@ -12,7 +12,7 @@ import pgdl
 from pgdl.backends.choice import backend_named
 from pgdl.network import rough
 from pgdl.network.lowered import Lowered
-from pgdl_measures import flatness, jacobian, margins, spectra, transport
+from pgdl_measures import curvature, flatness, jacobian, margins, spectra, transport
 
 CLASSES = 8
 
@@ -141,3 +141,23 @@ def test_under_a_rough_pass_a_network_is_dead_only_if_all_its_logits_are_alike(m
     assert net.output_margin(pgdl.Data(x, np.zeros(400, int))) == 1  # half of the inputs meet no active unit
     with pytest.raises(pgdl.Undefined, match="dead"):
         net.output_margin(pgdl.Data(-np.abs(x), np.zeros(400, int)))
+
+
+def test_pytorch_writes_over_no_tensor_that_is_still_needed():
+    keras.utils.set_random_seed(0)
+    start = keras.Input((6,))
+    once, twice = layers.Dense(6)(start), layers.Dense(6)(layers.ReLU()(start))
+    joined = layers.Add()([layers.Add()([once, layers.ReLU()(twice)]), twice])
+    model = keras.Model(start, layers.Dense(3)(layers.Add()([start, layers.ReLU()(joined)])))
+    opened, x = pgdl.Network(model), np.random.default_rng(0).normal(size=(9, 6)).astype(np.float32)
+    net = pgdl.Network(Lowered(dataclasses.replace(opened.graph, backend="torch"), opened.weights))
+    assert len(net.graph.overwriting) == 3
+    np.testing.assert_allclose(net.logits(x), model(x), atol=1e-5)
+
+
+def test_the_surest_examples_hardly_move_the_top_eigenvalue():
+    net, data, *_ = two_layers(0)
+    net = net.with_weights([3 * layer.kernel for layer in net.layers], [layer.bias for layer in net.layers])
+    assert len(curvature._weighted_sample(net, data, "all").without_least(0.03**2).data) < len(data) / 2
+    closely = curvature.hessian_top_eigenvalue(net, data, samples="all", tolerance=1e-4)
+    assert curvature.hessian_top_eigenvalue(net, data, samples="all") == pytest.approx(closely, rel=0.005)

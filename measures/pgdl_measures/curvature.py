@@ -35,11 +35,12 @@ def hessian_top_eigenvalue(
 ) -> float:
     """The largest eigenvalue of the loss's Hessian, by Lanczos's method.
 
-    It stops when |H v - lambda v| is within `tolerance` of lambda, and the error is about the square of that. By
-    default 192 examples stand for 2,000, each weighted by how unlikely its loss made it to be chosen; with `samples`,
-    every example counts alike.
+    It stops when |H v - lambda v| is within `tolerance` of lambda, and the error is about the square of that. The
+    surest examples are left out, as long as their share of the sum of 1 - p_y is under that square too. By default 192
+    examples stand for 2,000, each weighted by how unlikely its loss made it to be chosen; with `samples`, all count
+    alike.
     """
-    sample, net = _weighted_sample(net, data, samples), _by(net, parameters)
+    sample, net = _weighted_sample(net, data, samples).without_least(tolerance**2), _by(net, parameters)
     batched = sample.data.inputs, sample.data.y, sample.weights
 
     def hessian_times(vector: Array) -> Array:
@@ -142,9 +143,16 @@ def top_eigenvalue(times: Callable[[Array], Array], start: Array, tolerance: flo
 class _WeightedSample:
     data: pgdl.Data
     weights: Array  # a weighted sum over `data` estimates a mean over the training set
+    doubts: Array  # 1 - p_y
 
-    def take(self, part: slice) -> "_WeightedSample":
-        return _WeightedSample(self.data.take(part), self.weights[part])
+    def take(self, part: slice | Array) -> "_WeightedSample":
+        return _WeightedSample(self.data.take(part), self.weights[part], self.doubts[part])
+
+    def without_least(self, share: float) -> "_WeightedSample":
+        """Less the surest examples, which together have this share of the weighted doubts."""
+        stakes = self.weights * self.doubts
+        order = np.argsort(stakes)
+        return self.take(np.sort(order[np.cumsum(stakes[order]) > share * stakes.sum()]))
 
 
 def _weighted_sample(net: pgdl.Network, data: pgdl.Data, samples: Samples | None) -> _WeightedSample:
@@ -152,14 +160,14 @@ def _weighted_sample(net: pgdl.Network, data: pgdl.Data, samples: Samples | None
     pool, count = draw(net, data, samples, POOL), affordable(net, CHOSEN, least=8, up_to=PLAIN_COST)
     doubts = -np.expm1(-net.losses(pool)) + 1e-300
     if samples or len(pool) <= count:
-        return _WeightedSample(pool, np.full(len(pool), 1 / len(pool)))
+        return _WeightedSample(pool, np.full(len(pool), 1 / len(pool)), doubts)
     order = np.argsort(-doubts)
     sizes = doubts[order] + 0.01 * doubts.mean()
     # The first few are sure to be chosen, and the rest share the remaining places in proportion to their sizes.
     scales = (count - np.arange(count)) / np.cumsum(sizes[::-1])[::-1][:count]
     chances = np.minimum(1, sizes * scales[np.argmax(sizes[:count] * scales <= 1)])
     chosen = np.searchsorted(np.cumsum(chances), np.arange(count) + 0.5)
-    return _WeightedSample(pool.take(order[chosen]), 1 / (chances[chosen] * len(pool)))
+    return _WeightedSample(pool.take(order[chosen]), 1 / (chances[chosen] * len(pool)), doubts[order[chosen]])
 
 
 def _logits_curvature(net: pgdl.Network, sample: _WeightedSample, draw: str) -> float:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from pgdl.arrays import Array
 from pgdl.backends.convolution import Convolution
@@ -10,6 +10,13 @@ from pgdl.backends.strips import Strips
 
 Tensor: TypeAlias = Any
 Pullback: TypeAlias = Callable[[Tensor], Any]
+
+
+class InPlace(NamedTuple):
+    """Operations that write their result over their first argument."""
+
+    relu: Callable[[Tensor], Tensor]
+    add: Callable[[Tensor, Tensor], Tensor]
 
 
 class Backend(ABC):
@@ -53,6 +60,10 @@ class Backend(ABC):
     @abstractmethod
     def scan(self, step: Callable[[Any, Any], tuple[Any, Tensor]], state: Any, inputs: Any) -> tuple[Any, Tensor]:
         """`state, output = step(state, row)` over the rows of `inputs`: the last state, and the outputs stacked."""
+
+    def in_place(self) -> InPlace | None:
+        """None where a compiler reuses memory by itself, or a gradient may need what would be lost."""
+        return None
 
     def add_scaled(self, start: Tensor, factor: Tensor, addend: Tensor) -> Tensor:
         return start + factor * addend

@@ -16,7 +16,7 @@ from pgdl.arrays import Array
 from pgdl.backends import torch_strips
 from pgdl.backends.borrowed import ops_for
 from pgdl.backends.convolution import Convolution
-from pgdl.backends.interface import Backend, Pullback, Tensor
+from pgdl.backends.interface import Backend, InPlace, Pullback, Tensor
 from pgdl.backends.processor import multiplies_bfloat16
 from pgdl.backends.strips import Strips
 
@@ -123,6 +123,9 @@ class TorchBackend(Backend):
             state, output = step(state, optree.tree_unflatten(structure, row))
             outputs.append(output)
         return state, torch.stack(outputs)
+
+    def in_place(self) -> InPlace | None:
+        return None if torch.is_grad_enabled() else InPlace(torch.Tensor.relu_, torch.Tensor.add_)
 
     def add_scaled(self, start: Tensor, factor: Tensor, addend: Tensor) -> Tensor:
         return torch.addcmul(start, factor, addend)

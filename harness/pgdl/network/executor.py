@@ -69,6 +69,7 @@ class Executor:
         # Each batch reads all the weights, and may write as many gradients, so a large model needs more in each.
         room = max(BATCH_BYTES, min(4 * sum(kernel.nbytes for kernel in self._weights.kernels), 8 * BATCH_BYTES))
         most = max(1, min(MAX_BATCH, room // example_bytes, MAX_INPUT_BYTES // input_bytes))
+        most += most % 2 if most > 1 else 0  # threads share a small batch by whole examples
         size = math.ceil(count / math.ceil(count / most))  # even batches: oneDNN and XLA prepare each size anew
         brief = count * self._graph.products < BRIEF_PRODUCTS
         shared_tensors = self.tensors(list(shared))

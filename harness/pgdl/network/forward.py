@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pgdl.backends.choice import current_backend
 from pgdl.backends.tensors import Tensor, ops
 from pgdl.errors import Unsupported
 from pgdl.network import copies
@@ -41,9 +42,13 @@ class Forward:
         """The logits."""
         if edit:
             return self.trace(x, edit)[-1]
-        tensors = {0: x}
+        tensors, in_place = {0: x}, current_backend().in_place()
         for site in self.graph.sites[1:]:
-            tensors[site.index] = self.apply(site, *(tensors[source] for source in site.inputs))
+            inputs = [tensors[source] for source in site.inputs]
+            if in_place and site.index in self.graph.overwriting:
+                tensors[site.index] = (in_place.relu if site.kind == "activation" else in_place.add)(*inputs)
+            else:
+                tensors[site.index] = self.apply(site, *inputs)
             for spent in self.graph.last_read[site.index]:  # uncompiled, nothing else would free them
                 del tensors[spent]
         return tensors[len(self.graph.sites) - 1]

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pgdl.errors import Unsupported
 from pgdl.network.linear import Convolve, ConvolveInStrips, LinearMap, Lookup
-from pgdl.network.operations import Operation
+from pgdl.network.operations import Activation, Add, Operation
 
 Kind = Literal[
     "input",
@@ -147,6 +147,24 @@ class Graph:
         return tuple(
             tuple({source for source in node.inputs if self.readers[source][-1] == index})
             for index, node in enumerate(self.nodes)
+        )
+
+    @functools.cached_property
+    def overwriting(self) -> frozenset[int]:
+        """The ReLUs and sums of two that may write over their first input: a new tensor, which nothing else reads."""
+
+        def is_sum(node: Node) -> bool:
+            return isinstance(node.operation, Add) and len(node.inputs) == 2 and node.dtype == "float32"
+
+        def may_overwrite(node: Node) -> bool:
+            first = self.nodes[node.inputs[0]]
+            is_new = isinstance(first.operation, Convolve) or is_sum(first)
+            return is_new and first.shape == node.shape and len(self.readers[node.inputs[0]]) == 1
+
+        return frozenset(
+            index
+            for index, node in enumerate(self.nodes)
+            if (is_sum(node) or node.operation == Activation("relu")) and may_overwrite(node)
         )
 
     @functools.cached_property
