@@ -53,6 +53,11 @@ class _OneDnnLinear(torch.autograd.Function):
         )
 
 
+def _add_in_place(first: Tensor, second: Tensor) -> Tensor:
+    """The first may be one row that serves all examples, which has no room for the sum."""
+    return first.add_(second) if first.shape == second.shape else first + second
+
+
 class TorchBackend(Backend):
     name, ops = "torch", ops_for("torch")
 
@@ -125,7 +130,7 @@ class TorchBackend(Backend):
         return state, torch.stack(outputs)
 
     def in_place(self) -> InPlace | None:
-        return None if torch.is_grad_enabled() else InPlace(torch.Tensor.relu_, torch.Tensor.add_)
+        return None if torch.is_grad_enabled() else InPlace(torch.Tensor.relu_, _add_in_place)
 
     def add_scaled(self, start: Tensor, factor: Tensor, addend: Tensor) -> Tensor:
         return torch.addcmul(start, factor, addend)
