@@ -9,12 +9,13 @@ import pytest
 from keras import layers
 
 import pgdl
-from pgdl.backends.choice import backend_named
+from pgdl.backends.processor import multiplies_bfloat16
 from pgdl.network import rough
 from pgdl.network.lowered import Lowered
 from pgdl_measures import curvature, flatness, jacobian, margins, spectra, transport
 
 CLASSES = 8
+needs_bfloat16 = pytest.mark.skipif(not multiplies_bfloat16(), reason="the processor does not multiply bfloat16")
 
 
 def two_layers(seed, *, loud_class=1.0, wrong_labels=0.0):
@@ -114,6 +115,7 @@ def test_a_percentile_from_rough_values_is_exact(seed, error):
 
 
 @pytest.mark.parametrize("library", ["tensorflow", "torch"])
+@needs_bfloat16
 def test_a_first_pass_in_bfloat16_leaves_gamma_as_it_is(library, monkeypatch):
     keras.utils.set_random_seed(0)
     start = keras.Input((8, 8, 3))
@@ -125,19 +127,18 @@ def test_a_first_pass_in_bfloat16_leaves_gamma_as_it_is(library, monkeypatch):
     logits, opened = np.asarray(model(x)), pgdl.Network(model)
     net = pgdl.Network(Lowered(dataclasses.replace(opened.graph, backend=library), opened.weights))
     monkeypatch.setattr(rough, "_LEAST_PRODUCTS", 0)
-    monkeypatch.setattr(backend_named(library), "gains_from_bfloat16", True)
     assert rough.pays(net.graph, len(x))
     assert 1e-4 < np.abs(net.map(rough.logits, x) - logits).max() < 0.1
     gamma = np.percentile(np.diff(np.sort(logits)[:, -2:]), 10)
     assert net.output_margin(pgdl.Data(x, logits.argmax(axis=1))) == pytest.approx(gamma, abs=1e-5)
 
 
+@needs_bfloat16
 def test_under_a_rough_pass_a_network_is_dead_only_if_all_its_logits_are_alike(monkeypatch):
     model = keras.Sequential([keras.Input((40,)), layers.Dense(32, "relu"), layers.Dense(2)])
     model.set_weights([np.ones((40, 32)), np.zeros(32), np.tile([1.0, 0], (32, 1)), np.array([1.0, 0])])
     net, x = pgdl.Network(model), np.random.default_rng(0).normal(size=(400, 40)).astype(np.float32)
     monkeypatch.setattr(rough, "_LEAST_PRODUCTS", 0)
-    monkeypatch.setattr(backend_named("tensorflow"), "gains_from_bfloat16", True)
     assert net.output_margin(pgdl.Data(x, np.zeros(400, int))) == 1  # half of the inputs meet no active unit
     with pytest.raises(pgdl.Undefined, match="dead"):
         net.output_margin(pgdl.Data(-np.abs(x), np.zeros(400, int)))
